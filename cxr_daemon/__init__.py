@@ -1,0 +1,9 @@
+"""Chest X-ray triage: DICOM in, Structured Reports and HL7 out."""
+
+import os
+
+__version__ = "0.1.0"
+
+# These libraries report home unless told otherwise before they load.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
