@@ -1,0 +1,17 @@
+"""From a file to the picture that a viewer would show."""
+
+from pathlib import Path
+
+from cxr_daemon.verdict import Picture
+
+SIDE = 300
+"""Pictures are halved for as long as their short side stays at least this long."""
+
+MAX_PIXELS = 50_000_000
+
+
+def load_picture(path: Path, side: int = SIDE, max_pixels: int = MAX_PIXELS) -> Picture:
+    """Render a DICOM, PNG or JPEG file in this process, or raise UnusableImage."""
+    from cxr_daemon.imaging.picture import render  # the codecs load only in processes that decode
+
+    return render(path, side, max_pixels)

@@ -1,0 +1,42 @@
+"""The child process that runs native decoders. It answers on the socket that it is given, until that closes."""
+
+import os
+import signal
+import sys
+from multiprocessing.connection import Connection
+
+import cv2
+import imagecodecs
+import numpy as np
+
+from cxr_daemon.errors import UnusableImage
+from cxr_daemon.imaging import greyscale
+from cxr_daemon.imaging.picture import render
+
+
+def serve(connection: Connection) -> None:
+    while True:
+        path, side, max_pixels, timeout = connection.recv()
+        signal.alarm(int(timeout) + 5)  # ends a hung decoder whose parent has died
+        try:
+            connection.send(render(path, side, max_pixels))
+        except UnusableImage as error:
+            connection.send(error)
+        signal.alarm(0)
+
+
+def main() -> None:
+    cv2.setNumThreads(1)
+    for codec in ("jpeg8", "jpegls", "jpeg2k", "dicomrle"):
+        getattr(imagecodecs, f"{codec}_decode")
+    greyscale.stretch(np.eye(16))
+    connection = Connection(int(sys.argv[1]))
+    try:
+        connection.send("ready")
+        serve(connection)
+    except (EOFError, ConnectionError):
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    main()
