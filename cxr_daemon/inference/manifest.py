@@ -1,0 +1,76 @@
+"""The schema of a bundle's manifest.json."""
+
+from typing import Annotated, Final, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+FORMAT: Final = 1
+NORMAL = "normal"
+UNSPECIFIED = "other_abnormal"
+CLASSES = ("covid19", "viral_pneumonia", UNSPECIFIED, NORMAL)
+CHECK_CLASSES = ("frontal_chest", "rotated", "negative", "not_frontal_chest")
+NETWORK_SUFFIXES = (".onnx", ".json", ".npz")
+"""A network's files: the ONNX graph, and for Keras the layers and their weights."""
+
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$", max_length=40)]
+Probability = Annotated[float, Field(ge=0, le=1)]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class View(Record):
+    """How prepared pixels become one network's input."""
+
+    size: int = Field(ge=32, le=1024)
+    crop: Literal["whole", "centre", "lungs"] = "whole"
+    blur: float = Field(default=0, ge=0, le=8)
+    equalise: bool = False
+    mask: bool = False
+
+
+class Network(Record):
+    name: Name
+    view: View
+
+    @property
+    def files(self) -> list[str]:
+        return [self.name + suffix for suffix in NETWORK_SUFFIXES]
+
+
+class Calibration(Record):
+    """Platt scaling of the members' mean log-odds of abnormality, and a temperature for its kind."""
+
+    slope: float = Field(default=1, gt=0)
+    intercept: float = 0
+    temperature: float = Field(default=1, gt=0)
+
+
+class Manifest(Record):
+    format: Literal[1] = 1
+    name: Name
+    classes: tuple[str, ...]
+    scout: Network
+    members: tuple[Network, ...] = Field(min_length=1)
+    frontal_threshold: Probability = 0.5
+    calibration: Calibration = Calibration()
+    threshold: Probability = 0.5
+    naming: dict[str, Probability] = {}
+    """The probability from which a class is named. A class that is absent is never named."""
+    sha256: dict[str, str]
+
+    @property
+    def networks(self) -> tuple[Network, ...]:
+        return (self.scout, *self.members)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        known = tuple(name for name in CLASSES if name in self.classes)
+        if self.classes != known or NORMAL not in known or len(known) < 2:
+            raise ValueError(f"classes must be {NORMAL} and at least one other, in the order {', '.join(CLASSES)}")
+        if len({network.name for network in self.networks}) != len(self.networks):
+            raise ValueError("two networks have the same name")
+        if set(self.sha256) != {file for network in self.networks for file in network.files}:
+            raise ValueError("sha256 must list the networks' files and no others")
+        return self

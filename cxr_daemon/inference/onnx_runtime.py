@@ -1,0 +1,61 @@
+"""Networks on ONNX Runtime."""
+
+import os
+from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, as the library loads
+
+import onnxruntime
+
+from cxr_daemon.errors import ModelError
+from cxr_daemon.inference.engine import Device, Forward
+
+_CUDA = "CUDAExecutionProvider"
+_PROVIDERS = {
+    # TF32 would cost the agreement between devices; an exhaustive search would stall each new batch size.
+    "cuda": (_CUDA, {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}),
+    "cpu": ("CPUExecutionProvider", {}),
+}
+
+
+class OnnxRuntime:
+    def __init__(self, device: Device, threads: int) -> None:
+        has_cuda = _CUDA in onnxruntime.get_available_providers()
+        if device == "cuda" and not has_cuda:
+            raise ModelError('device is "cuda", but this ONNX Runtime has no CUDA support: install cxr-daemon[gpu]')
+        self.device = "cuda" if has_cuda and device != "cpu" else "cpu"
+        self._may_use_cpu = device == "auto"
+        self._threads = threads
+        if self.device == "cuda":
+            onnxruntime.preload_dlls()
+
+    def load(self, stem: Path) -> Forward:
+        """The first network settles the device: "auto" becomes the CPU if CUDA cannot open it."""
+        may_use_cpu, self._may_use_cpu = self._may_use_cpu, False
+        try:
+            session = self._open(stem.with_suffix(".onnx"))
+        except ModelError:
+            if not may_use_cpu or self.device == "cpu":
+                raise
+            self.device = "cpu"
+            return self.load(stem)
+        name = session.get_inputs()[0].name
+        return lambda batch: session.run(None, {name: batch})
+
+    def _open(self, path: Path) -> onnxruntime.InferenceSession:
+        try:
+            session = onnxruntime.InferenceSession(
+                path.read_bytes(), self._options(), providers=[_PROVIDERS[self.device]], enable_fallback=False
+            )
+        except Exception as error:  # ONNX Runtime's errors share no base class
+            raise ModelError(f"ONNX Runtime cannot load {path} on {self.device}: {error}") from error
+        if self.device == "cuda" and _CUDA not in session.get_providers():
+            raise ModelError('device is "cuda", but ONNX Runtime found no usable GPU: check the driver with nvidia-smi')
+        return session
+
+    def _options(self) -> onnxruntime.SessionOptions:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = self._threads
+        options.log_severity_level = 3
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        return options

@@ -1,0 +1,60 @@
+"""From prepared pixels to one network's input: crop, low-pass, equalise."""
+
+import cv2
+import numpy as np
+
+from cxr_daemon.inference.manifest import View
+from cxr_daemon.inference.pixels import WHOLE, Array, Box
+from cxr_daemon.verdict import Picture
+
+_CENTRE = Box(0.09, 0.09, 0.82, 0.82)
+_LUNG_MARGIN = 1.22
+_LEAST_EXTENT = 0.45
+"""No crop is narrower, so that a lung which the scout misses stays in sight."""
+_AROUND_LUNGS = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 5))
+
+
+def frame(view: View, lungs: Array) -> Box:
+    """The part of the prepared pixels that a view shows. `lungs` is the scout's map, 0 to 1."""
+    if view.crop != "lungs":
+        return _CENTRE if view.crop == "centre" else WHOLE
+    sure = np.clip((lungs - 0.25) * 2, 1e-5, 1)
+    (left, width), (top, height) = _extent(sure.sum(axis=0)), _extent(sure.sum(axis=1))
+    return Box(left, top, width, height)
+
+
+def _extent(profile: Array) -> tuple[float, float]:
+    """Start and length, from quantiles: they move smoothly with the picture, where a bounding box jumps."""
+    share = np.concatenate([[0], np.cumsum(profile)]) / profile.sum()
+    start, end = np.interp([0.015, 0.985], share, np.linspace(0, 1, len(share)))
+    length = float(np.clip((end - start) * _LUNG_MARGIN, _LEAST_EXTENT, 1))
+    return float(np.clip((start + end - length) / 2, 0, 1 - length)), length
+
+
+def render(pixels: Picture, view: View, box: Box, lungs: Array | None = None, degrees: float = 0) -> Picture:
+    if view.blur:
+        pixels = np.asarray(cv2.GaussianBlur(pixels, (0, 0), view.blur))
+    shown = cut(pixels, box, view.size, degrees)
+    if view.equalise:
+        shown = _equalise(shown)
+    if view.mask and lungs is not None:
+        keep = cut(cv2.dilate(lungs, _AROUND_LUNGS), box, view.size, degrees)
+        shown = (shown * keep + 128 * (1 - keep)).astype(np.uint8)
+    return shown
+
+
+def cut(square: Array, box: Box, size: int, degrees: float = 0) -> Array:
+    """Resample a box of a square image, turned about its centre, to `size` x `size`."""
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    linear = np.array([[cos, -sin], [sin, cos]]) * [box.width, box.height] * len(square) / size
+    centre = np.array([box.left + box.width / 2, box.top + box.height / 2]) * len(square) - 0.5
+    matrix = np.column_stack([linear, centre - linear.sum(axis=1) * (size - 1) / 2])
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(square, matrix, (size, size), flags=flags, borderMode=cv2.BORDER_REPLICATE)
+
+
+def _equalise(pixels: Picture) -> Picture:
+    """Replace each grey level by its mid-rank, which undoes any window or gamma that did not clip."""
+    counts = np.bincount(pixels.ravel(), minlength=256)
+    ranks = (np.cumsum(counts) - counts / 2) * (255 / pixels.size)
+    return np.asarray(cv2.LUT(pixels, ranks.round().astype(np.uint8)))
