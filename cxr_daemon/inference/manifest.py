@@ -53,7 +53,7 @@ class Manifest(Record):
     classes: tuple[str, ...]
     scout: Network
     members: tuple[Network, ...] = Field(min_length=1)
-    frontal_threshold: Probability = 0.5
+    frontal_threshold: Probability = 0.8
     calibration: Calibration = Calibration()
     threshold: Probability = 0.5
     naming: dict[str, Probability] = {}

@@ -1,0 +1,1 @@
+"""Train, evaluate and export model bundles for cxr-daemon."""

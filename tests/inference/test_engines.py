@@ -1,0 +1,71 @@
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from cxr_daemon.errors import ModelError
+from cxr_daemon.inference import Analyser, Bundle
+from cxr_daemon.inference.engine import open_engine, open_runtime
+
+
+def test_both_engines_agree(bundle, analyser, chest):
+    pictures = [chest, chest[:, ::-1], chest // 2]
+    by_keras = Analyser(bundle, open_engine(bundle, "keras", "cpu", 1)).analyse(pictures)
+    for ours, theirs in zip(analyser.analyse(pictures), by_keras, strict=True):
+        assert ours.probabilities == pytest.approx(theirs.probabilities, abs=0.01)
+        assert ours.member_scores == pytest.approx(theirs.member_scores, abs=0.01)
+        assert np.abs(ours.activation.astype(int) - theirs.activation).mean() < 3
+
+
+def test_threads_and_batches_change_no_score(analyser, chest):
+    pictures = [chest[step:, step:] for step in range(0, 24, 4)]
+    analyser.warm_up()
+    with ThreadPoolExecutor(3) as pool:
+        alone = [verdict.score for (verdict,) in pool.map(analyser.analyse, [[each] for each in pictures])]
+    assert alone == pytest.approx([verdict.score for verdict in analyser.analyse(pictures)], abs=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["onnx", "keras"])
+def test_cuda_without_a_gpu_is_an_error(bundle, kind):
+    if open_runtime(kind, "auto", 1).device == "cuda":
+        pytest.skip("this machine may have a GPU")
+    with pytest.raises(ModelError, match='device is "cuda"'):
+        open_engine(bundle, kind, "cuda", 1)
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider 'CUDAExecutionProvider'")
+def test_onnx_runtimes_own_fallback_to_the_cpu_is_noticed(bundle, monkeypatch):
+    if open_runtime("onnx", "auto", 1).device == "cuda":
+        pytest.skip("this machine may have a GPU")
+    monkeypatch.setattr("onnxruntime.get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr("onnxruntime.preload_dlls", lambda: None)
+    with pytest.raises(ModelError, match=r"(?i)cuda"):
+        open_engine(bundle, "onnx", "cuda", 1)
+    assert open_engine(bundle, "onnx", "auto", 1).device == "cpu"
+
+
+def test_telemetry_is_off(analyser):
+    assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+
+
+@pytest.mark.parametrize(
+    ("layer", "message"),
+    [
+        ({"type": "Lambda", "settings": {"name": "x"}}, "may not hold a layer of type Lambda"),
+        ({"type": "Activation", "settings": {"name": "x", "activation": {"module": "math"}}}, "plain values"),
+    ],
+)
+def test_keras_builds_only_plain_layers(tmp_path, layer, message):
+    graph = {"size": 32, "layers": [layer | {"inputs": ["pixels"]}], "outputs": ["x"]}
+    (tmp_path / "network.json").write_text(json.dumps(graph))
+    with pytest.raises(ModelError, match=message):
+        open_runtime("keras", "cpu", 1).load(tmp_path / "network")
+
+
+def test_a_file_that_is_not_onnx_is_one_clear_error(bundle_copy):
+    bundle = Bundle.load(bundle_copy)
+    (bundle_copy / "scout.onnx").write_bytes(b"nonsense")
+    with pytest.raises(ModelError, match=r"cannot load .*scout\.onnx"):
+        open_engine(bundle, "onnx", "cpu", 1)

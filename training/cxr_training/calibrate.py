@@ -1,0 +1,62 @@
+"""Calibration and thresholds, fitted on validation logits of shape (cases, member, class)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.optimize import minimize, minimize_scalar
+from scipy.special import log_expit, log_softmax
+
+from cxr_daemon.inference import scoring
+from cxr_daemon.inference.manifest import UNSPECIFIED, Calibration
+from cxr_daemon.inference.pixels import Array
+
+_NAMING_PRECISION = 0.9
+_NAMING_CASES = 10
+_NAMING_STEPS = (0.8, 0.85, 0.9, 0.95, 0.98)
+
+
+def fit_calibration(logits: Array, truth: Array) -> Calibration:
+    abnormal = truth != logits.shape[-1] - 1
+    slope, intercept = _platt(scoring.log_odds(logits).mean(axis=-1).astype(np.float64), abnormal)
+    temperature = _temperature(logits[abnormal, :, :-1].mean(axis=-2), truth[abnormal])
+    return Calibration(slope=round(slope, 4), intercept=round(intercept, 4), temperature=round(temperature, 4))
+
+
+def _platt(odds: Array, abnormal: Array) -> tuple[float, float]:
+    """With Platt's softened targets, which keep the slope finite when the classes separate perfectly."""
+    targets = np.where(abnormal, 1 - 1 / (abnormal.sum() + 2), 1 / ((~abnormal).sum() + 2))
+
+    def loss(line: Array) -> float:
+        z = line[0] * odds + line[1]
+        return float(-np.mean(targets * log_expit(z) + (1 - targets) * log_expit(-z)))
+
+    slope, intercept = minimize(loss, [1.0, 0.0], bounds=[(0.01, 100), (None, None)]).x
+    return float(slope), float(intercept)
+
+
+def _temperature(kinds: Array, truth: Array) -> float:
+    if len(set(truth)) < 2:
+        return 1.0
+    rows = np.arange(len(truth))
+    return float(minimize_scalar(lambda t: -log_softmax(kinds / t, axis=1)[rows, truth].mean(), bounds=(0.5, 5)).x)
+
+
+def threshold_for(scores: Array, abnormal: Array, sensitivity: float) -> float:
+    """Midway between the last abnormal case that must be flagged and the next lower score, normal or not."""
+    ranked = np.sort(scores[abnormal])[::-1]
+    lowest = ranked[max(int(np.ceil(sensitivity * len(ranked) - 1e-9)), 1) - 1]
+    return float((lowest + scores[scores < lowest].max(initial=0)) / 2)
+
+
+def naming_thresholds(
+    logits: Array, truth: Array, calibration: Calibration, classes: Sequence[str]
+) -> dict[str, float]:
+    """For each class, the lowest step at which nine in ten namings are right. With too few cases it is never named."""
+    by_class = scoring.probabilities(logits, calibration)
+    naming: dict[str, float] = {}
+    for index, name in enumerate(classes[:-1]):
+        for step in _NAMING_STEPS if name != UNSPECIFIED else ():
+            right = truth[scoring.unanimous(logits, index) & (by_class[:, index] >= step)] == index
+            if len(right) >= _NAMING_CASES and right.mean() >= _NAMING_PRECISION:
+                naming.setdefault(name, step)
+    return naming

@@ -1,0 +1,71 @@
+"""Splits that keep each patient, and each copy of a file, on one side."""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+import pydicom
+from pydicom.misc import is_dicom
+from scipy.cluster.hierarchy import DisjointSet
+
+from cxr_daemon.inference.bundle import sha256
+from cxr_training.data.case import Case
+from cxr_training.errors import TrainingError
+
+_SHARES = {"train": 0.7, "val": 0.15, "test": 0.15}
+
+
+def assign_splits(cases: list[Case]) -> list[Case]:
+    """Keep the splits that are given, and deal out the rest by patient, class by class.
+
+    The deal follows the files' contents and no seed: every member of an ensemble, and its evaluation, must share it.
+    """
+    if all(case.split for case in cases):
+        _refuse_leaks(cases)
+        return cases
+    dealt: dict[str, Counter[str]] = defaultdict(Counter)
+    split_of: dict[Case, str] = {}
+    for group in _groups(cases):
+        counts = dealt[group[0].label]
+        split = _given(group) or min(_SHARES, key=lambda name: counts[name] / _SHARES[name])
+        counts[split] += len(group)
+        split_of |= dict.fromkeys(group, split)
+    return [replace(case, split=split_of[case]) for case in cases]
+
+
+def _refuse_leaks(cases: list[Case]) -> None:
+    by_patient = defaultdict(list)
+    for case in cases:
+        by_patient[case.patient or case.path].append(case)
+    for group in by_patient.values():
+        _given(group)
+
+
+def _given(group: list[Case]) -> str:
+    given = [case for case in group if case.split]
+    for case in given:
+        if case.split != given[0].split:
+            raise TrainingError(
+                f"{case.origin}: this patient is in {case.split} here and in {given[0].split} at {given[0].origin}"
+            )
+    return given[0].split if given else ""
+
+
+def _groups(cases: list[Case]) -> list[list[Case]]:
+    contents = {case: sha256(case.path) for case in cases}
+    cases = sorted(cases, key=lambda case: (contents[case], case.path.name))
+    linked = DisjointSet(range(len(cases)))
+    first: dict[tuple[str, str], int] = {}
+    for index, case in enumerate(cases):
+        for key in (("patient", case.patient or _dicom_patient(case)), ("content", contents[case])):
+            if key[1]:
+                linked.merge(index, first.setdefault(key, index))
+    return [[cases[index] for index in group] for group in sorted(map(sorted, linked.subsets()))]
+
+
+def _dicom_patient(case: Case) -> str:
+    if not is_dicom(case.path):
+        return ""
+    try:
+        return str(pydicom.dcmread(case.path, specific_tags=["PatientID"]).get("PatientID", ""))
+    except Exception as error:  # pydicom raises many kinds on a damaged header
+        raise TrainingError(f"{case.origin}: cannot read the DICOM header of {case.path}: {error}") from error

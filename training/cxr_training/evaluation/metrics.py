@@ -1,0 +1,62 @@
+"""Figures with 95% intervals: Wilson's for shares, a seeded bootstrap of images for the rest."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.stats import binomtest, rankdata
+
+from cxr_daemon.inference.pixels import Array
+
+_RESAMPLES = 1000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float
+    high: float
+
+
+def share(hits: Array) -> Estimate | None:
+    if not len(hits):
+        return None
+    interval = binomtest(int(hits.sum()), len(hits)).proportion_ci(method="wilson")
+    return Estimate(float(hits.mean()), float(interval.low), float(interval.high))
+
+
+def bootstrap(statistic: Callable[[Array, Array], float], truth: Array, output: Array) -> Estimate:
+    """Each class is resampled on its own, so that none goes missing."""
+    rng = np.random.default_rng(0)
+    strata = [np.flatnonzero(truth == value) for value in np.unique(truth)]
+    draws = (np.concatenate([rng.choice(each, len(each)) for each in strata]) for _ in range(_RESAMPLES))
+    low, high = np.quantile([statistic(truth[draw], output[draw]) for draw in draws], [0.025, 0.975])
+    return Estimate(statistic(truth, output), float(low), float(high))
+
+
+def area_under_curve(positive: Array, scores: Array) -> float:
+    """By ranks. scikit-learn's takes ten times as long, which a bootstrap feels."""
+    count = positive.sum()
+    return float((rankdata(scores)[positive].sum() - count * (count + 1) / 2) / (count * (~positive).sum()))
+
+
+def auc(positive: Array, scores: Array) -> Estimate | None:
+    return bootstrap(area_under_curve, positive, scores) if 0 < positive.sum() < len(positive) else None
+
+
+def f1(positive: Array, called: Array) -> float:
+    return float(2 * (positive & called).sum() / (positive.sum() + called.sum()))
+
+
+def calibration_error(positive: Array, scores: Array) -> float:
+    """The mean gap between score and frequency, over ten bins of equal width."""
+    bins = np.minimum(scores * 10, 9).astype(int)
+    return float(np.abs(np.bincount(bins, scores - positive)).sum() / len(scores))
+
+
+def percent(estimate: Estimate | None) -> str:
+    return f"{estimate.value:.1%} ({100 * estimate.low:.1f}-{100 * estimate.high:.1f})" if estimate else "-"
+
+
+def decimal(estimate: Estimate | None) -> str:
+    return f"{estimate.value:.3f} ({estimate.low:.3f}-{estimate.high:.3f})" if estimate else "-"

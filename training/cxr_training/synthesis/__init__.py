@@ -1,0 +1,1 @@
+"""Made-up variation: other hospitals' processing, painted disease, and images that are not chests."""

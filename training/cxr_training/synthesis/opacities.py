@@ -1,0 +1,53 @@
+"""Painted disease: the same source, framing and patient as a healthy chest, so that only the lungs tell them apart."""
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from cxr_daemon.inference.pixels import SIDE, Array
+from cxr_daemon.verdict import Picture
+from cxr_training.synthesis.fields import ellipse, field, grey
+
+
+def add_opacity(pixels: Picture, lungs: Array, rng: Generator) -> Picture:
+    """Patchy consolidation or, less often, round masses."""
+    lungs = cv2.resize(lungs, (SIDE, SIDE))
+    density = _masses(lungs, rng) if rng.random() < 0.3 else _patches(lungs, rng)
+    return _fill(pixels, density * lungs)
+
+
+def white_out(pixels: Picture, lungs: Array, rng: Generator) -> Picture:
+    """One lung or both, opaque from the base upwards."""
+    lungs = cv2.blur(cv2.dilate(cv2.resize(lungs, (SIDE, SIDE)), np.ones((7, 7))), (9, 9))
+    middle = np.average(np.arange(SIDE), weights=lungs.sum(axis=0) + 1e-6)
+    side = np.clip((np.arange(SIDE) - middle) * rng.choice([-0.1, 0.1]) + 0.5, rng.choice([0, 0, 0.7]), 1)
+    height = np.clip((np.arange(SIDE) - rng.uniform(-80, 110)) / 40, 0, 1)
+    return _fill(pixels, lungs * np.outer(height, side) * rng.uniform(0.6, 0.95))
+
+
+def _fill(pixels: Picture, density: Array) -> Picture:
+    soft_tissue = float(np.quantile(pixels[::4, ::4], 0.85))
+    return grey(pixels + np.maximum(soft_tissue - pixels.astype(np.float32), 0) * np.clip(density, 0, 0.95))
+
+
+def _points(lungs: Array, count: int, rng: Generator) -> Array:
+    inside = np.argwhere(lungs[::4, ::4] >= 0.8 * lungs[::4, ::4].max())
+    return 4.0 * rng.choice(inside, count)[:, ::-1]
+
+
+def _patches(lungs: Array, rng: Generator) -> Array:
+    points = _points(lungs, int(rng.integers(1, 5)), rng)
+    extent = np.max([ellipse(point, rng.uniform(14, 38, 2), rng.uniform(0, 180), 11) for point in points], axis=0)
+    texture = (
+        1 + 0.25 * field(rng, 14) + rng.uniform(0.05, 0.25) * field(rng, 36) + rng.uniform(0, 0.15) * field(rng, 80)
+    )
+    return cv2.blur(extent, (9, 9)) * texture * rng.uniform(0.35, 0.7)
+
+
+def _masses(lungs: Array, rng: Generator) -> Array:
+    count = int(rng.integers(1, 12))
+    radii = rng.uniform(4 if count > 3 else 8, 14, (count, 1)) * rng.uniform(0.85, 1.15, (count, 2))
+    spots = [
+        ellipse(point, radius, softness=2) for point, radius in zip(_points(lungs, count, rng), radii, strict=True)
+    ]
+    return 1 - np.prod([1 - spot * rng.uniform(0.35, 0.65) for spot in spots], axis=0)

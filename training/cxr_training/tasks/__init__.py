@@ -1,0 +1,1 @@
+"""What each family of recipes trains: its network, batches and loss."""
