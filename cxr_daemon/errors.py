@@ -39,3 +39,7 @@ class DeliveryError(CxrError):
 
 class DeliveryRefused(DeliveryError):
     """A destination answered and refused this message. Retried a few times."""
+
+
+class LabelError(CxrError):
+    """A labels file cannot be used."""

@@ -7,6 +7,7 @@ from cxr_daemon.verdict import Picture
 SIDE = 300
 """Pictures are halved for as long as their short side stays at least this long."""
 
+MIN_SIDE = 128
 MAX_PIXELS = 50_000_000
 
 

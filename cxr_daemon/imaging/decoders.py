@@ -53,13 +53,13 @@ class _Decoder:
 
 
 class DecoderPool:
-    """Holds up to `size` processes. Two start at once, and the rest when they are first needed."""
+    """Holds up to `size` processes. `eager` of them start at once, and the rest when they are first needed."""
 
-    def __init__(self, size: int, max_pixels: int = MAX_PIXELS, timeout: float = 20) -> None:
+    def __init__(self, size: int, max_pixels: int = MAX_PIXELS, timeout: float = 20, eager: int = 2) -> None:
         self.max_pixels, self.timeout = max_pixels, timeout
         self._idle: queue.LifoQueue[_Decoder | None] = queue.LifoQueue()
         for remaining in range(size, 0, -1):
-            self._idle.put(_Decoder() if remaining <= 2 else None)
+            self._idle.put(_Decoder() if remaining <= eager else None)
 
     def wait_until_ready(self) -> None:
         for decoder in filter(None, self._idle.queue):

@@ -10,7 +10,7 @@ from pydicom.multival import MultiValue
 from cxr_daemon.imaging.pixels import is_little_endian
 from cxr_daemon.verdict import Picture
 
-Values = NDArray[np.float32]
+Values = NDArray[np.floating[Any]]
 
 
 def display(dataset: Dataset, stored: NDArray[Any]) -> Picture:

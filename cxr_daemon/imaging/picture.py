@@ -9,11 +9,9 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from cxr_daemon.errors import UnusableImage
-from cxr_daemon.imaging import greyscale, pixels
+from cxr_daemon.imaging import MIN_SIDE, greyscale, pixels
 from cxr_daemon.imaging.dicomfile import HEADER_BYTES, is_raster, read_header
 from cxr_daemon.verdict import Picture
-
-MIN_SIDE = 128
 
 Image.MAX_IMAGE_PIXELS = None  # `max_pixels` is checked instead, with a clearer message
 

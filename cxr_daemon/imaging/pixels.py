@@ -94,7 +94,11 @@ def _significant_bits(dataset: Dataset, values: NDArray[Any]) -> NDArray[Any]:
     stored = min(dataset.get("BitsStored") or width, width)
     top = min(max((dataset.get("HighBit") or 0) + 1, stored), width)
     whole = values.view(f"i{values.itemsize}") if signed else values
-    if top == stored and int(whole.max()) < 1 << (stored - signed) and not (signed and whole.min() < -(1 << stored - 1)):
+    if (
+        top == stored
+        and int(whole.max()) < 1 << (stored - signed)
+        and not (signed and whole.min() < -(1 << stored - 1))
+    ):
         return whole
     masked = (whole << (width - top)) >> (width - stored)
     return masked if _roughness(masked) <= _roughness(whole) else whole

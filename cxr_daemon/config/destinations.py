@@ -1,0 +1,118 @@
+"""Where results go."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from cxr_daemon.config.base import AeTitle, ClientTls, Host, Port, Secret, Section, Url
+
+Document = Literal["sr", "basic_text_sr", "secondary_capture"]
+Reported = Literal["flagged", "not_flagged", "not_analysed"]
+
+
+class BaseDestination(Section):
+    name: str = Field(pattern=r"^[\w.-]{1,40}$")
+    """Names its queue, so renaming it leaves the backlog behind."""
+    callers: list[AeTitle] | None = Field(None, min_length=1)
+    """Send results only for images from these calling AE titles. Unset: from all."""
+    outcomes: list[Reported] = Field(["flagged", "not_flagged", "not_analysed"], min_length=1)
+    """The outcomes to send. DICOM documents exist only for the first two."""
+    timeout_s: float = Field(30, gt=0, le=60)
+    """How long to wait for a connection or an answer."""
+    tls: ClientTls | None = None
+    """Use TLS; `tls = {}` trusts the system's authorities. An `https` URL implies it."""
+
+    def takes(self, outcome: str) -> bool:
+        return outcome in self.outcomes
+
+    def wants(self, caller: str, outcome: str) -> bool:
+        return self.takes(outcome) and (self.callers is None or caller in self.callers)
+
+
+class TcpDestination(BaseDestination):
+    host: Host
+    """The receiver's name or address."""
+    port: Port
+    """Its port."""
+
+
+class HttpDestination(BaseDestination):
+    url: Url
+    """The service's base URL."""
+    username: str | None = None
+    """For Basic authentication."""
+    password: Secret | None = None
+    """For Basic authentication."""
+    token: Secret | None = None
+    """A bearer token, read again for each request."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.tls and not self.url.startswith("https:"):
+            raise ValueError("'tls' needs an https URL")
+        if bool(self.username) != bool(self.password) or (self.username and self.token):
+            raise ValueError("give 'username' with 'password', or 'token'")
+        return self
+
+
+class DocumentDestination(BaseDestination):
+    """Gets documents for each scored image. The other kinds get a message when a study's state rises."""
+
+    documents: list[Document] = Field(["sr"], min_length=1)
+    """The objects to send for each image."""
+
+    def takes(self, outcome: str) -> bool:
+        return outcome != "not_analysed" and super().takes(outcome)
+
+
+class DicomDestination(DocumentDestination, TcpDestination):
+    kind: Literal["dicom"]
+    """C-STORE."""
+    ae_title: AeTitle
+    """The receiver's AE title."""
+    calling_ae_title: AeTitle | None = None
+    """Ours, if not the listener's."""
+
+
+class DicomwebDestination(DocumentDestination, HttpDestination):
+    kind: Literal["dicomweb"]
+    """STOW-RS, to `url`/studies."""
+
+
+class Hl7Destination(TcpDestination):
+    kind: Literal["hl7"]
+    """ORU^R01 over MLLP."""
+    version: Literal["2.3.1", "2.4", "2.5", "2.5.1"] = "2.5.1"
+    """MSH-12. Versions before 2.5 get no TQ1."""
+    charset: Literal["UNICODE UTF-8", "8859/1", "8859/2", "8859/15", "ASCII"] = "UNICODE UTF-8"
+    """MSH-18, and the encoding of the message."""
+    processing_id: Literal["P", "T", "D"] = "P"
+    """MSH-11: production, training or debugging."""
+    sending_application: str = "CXR-DAEMON"
+    """MSH-3."""
+    sending_facility: str = ""
+    """MSH-4."""
+    receiving_application: str = ""
+    """MSH-5."""
+    receiving_facility: str = ""
+    """MSH-6."""
+    accession_fields: list[Literal["OBR-2", "OBR-3", "OBR-18", "OBR-19", "OBR-20"]] = Field(["OBR-18"], min_length=1)
+    """Where the accession number goes."""
+    priority: Literal["A", "S"] = "A"
+    """What a flag raises the priority to: ASAP or stat."""
+    issuer: str = ""
+    """PID-3.4 for images that have no Issuer of Patient ID."""
+
+
+class FhirDestination(HttpDestination):
+    kind: Literal["fhir"]
+    """A FHIR R4 transaction."""
+    patient_id_system: str | None = None
+    """The `system` URI of patient identifiers."""
+    accession_system: str | None = None
+    """The `system` URI of accession numbers."""
+
+
+Destination = Annotated[
+    DicomDestination | DicomwebDestination | Hl7Destination | FhirDestination, Field(discriminator="kind")
+]

@@ -1,0 +1,64 @@
+"""Reading the file, with errors that say where and what."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from cxr_daemon.config.base import ClientTls, Secret, Section, ServerTls
+from cxr_daemon.config.settings import Config
+from cxr_daemon.errors import ConfigError
+
+_KINDS = ("dicom", "dicomweb", "hl7", "fhir")
+_PLAINER = {
+    "missing": "this key is required",
+    "union_tag_not_found": f"'kind' is required: one of {', '.join(_KINDS)}",
+    "list_type": "write a list, in square brackets (or [[double brackets]] for a destination)",
+    "model_type": "write a section, such as [name] or { key = value }",
+    "string_type": "write it in double quotes",
+}
+
+
+def load_config(path: Path) -> Config:
+    try:
+        return parse(tomllib.loads(path.read_text("utf-8-sig")), str(path), path.absolute().parent)
+    except OSError as error:
+        raise ConfigError(f"cannot read the configuration {path}: {error.strerror}") from error
+    except UnicodeError as error:
+        raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}") from error
+
+
+def parse(values: Mapping[str, object], origin: str = "the configuration", folder: Path = Path()) -> Config:
+    try:
+        return Config.model_validate(values, context={"folder": folder})
+    except ValidationError as error:
+        raise ConfigError(f"{origin}: {'; '.join(map(_explain, error.errors()))}") from error
+
+
+def check_references(config: Config) -> None:
+    """Load every secret and certificate that the configuration names."""
+    for section in sections(config):
+        if isinstance(section, Secret):
+            section.read()
+        elif isinstance(section, ServerTls | ClientTls) and section.model_fields_set:
+            section.context()
+
+
+def sections(value: object) -> Iterator[Section]:
+    if isinstance(value, Section):
+        yield value
+        value = [inner for _, inner in value]
+    if isinstance(value, list):
+        for inner in value:
+            yield from sections(inner)
+
+
+def _explain(error: ErrorDetails) -> str:
+    parts = (f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in error["loc"] if part not in _KINDS)
+    where = "".join(parts).lstrip(".")
+    what = _PLAINER.get(error["type"], error["msg"].removeprefix("Value error, "))
+    return f"{where}: {what}" if where else what

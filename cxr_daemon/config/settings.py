@@ -1,0 +1,127 @@
+"""The whole configuration."""
+
+from typing import Literal, Self
+
+from pydantic import Field, IPvAnyNetwork, model_validator
+
+from cxr_daemon.config.base import AeTitle, ClientTls, FilePath, Host, Port, Secret, Section, ServerTls, Url
+from cxr_daemon.config.destinations import Destination
+from cxr_daemon.config.eligibility import Eligibility
+from cxr_daemon.config.web import Web
+from cxr_daemon.imaging import MAX_PIXELS
+
+
+class Listener(Section):
+    host: Host = "127.0.0.1"
+    """The address to listen on; `0.0.0.0` is every IPv4 address."""
+    port: Port = 11112
+    """The port."""
+    ae_title: AeTitle = "CXRAI"
+    """Callers must address us by this title."""
+    allowed_callers: list[AeTitle] = Field(min_length=1)
+    """The calling AE titles that get in."""
+    caller_addresses: dict[AeTitle, list[IPvAnyNetwork]] = {}
+    """Ties callers to addresses or networks: `{ PACS = ["192.0.2.0/24"] }`."""
+    idle_timeout_s: float = Field(30, gt=0)
+    """An association that is silent for this long is ended."""
+    tls: ServerTls | None = None
+    """Accept only TLS."""
+
+
+class Limits(Section):
+    max_object_mb: int = Field(256, ge=1)
+    """A larger radiograph is refused with status C001."""
+    max_pixels: int = Field(MAX_PIXELS, ge=1)
+    """A picture with more pixels is not analysed."""
+    max_associations: int = Field(32, ge=1, le=256)
+    """Further associations get a transient rejection."""
+    min_free_disk_mb: int = Field(500, ge=0)
+    """With less room in `data_dir`, images get status A700."""
+    decode_timeout_s: float = Field(20, gt=0, le=60)
+    """A decoder that takes longer is stopped."""
+    stuck_after_s: float = Field(300, gt=0)
+    """A worker that holds one image or message for longer counts as stuck, and the watchdog goes unfed."""
+
+
+class Ray(Section):
+    url: Url
+    """The Ray Serve application."""
+    token: Secret | None = None
+    """The bearer token that it expects."""
+    tls: ClientTls = ClientTls()
+    """How to verify it, for an `https` URL."""
+
+
+class Model(Section):
+    bundle: FilePath | None = None
+    """A bundle's folder. Unset: the shipped one."""
+    threshold: float | None = Field(None, gt=0, lt=1)
+    """Flag from this score. Unset: the bundle's."""
+    candidate: FilePath | None = None
+    """A bundle to run silently beside the live one, on this host's engine."""
+    engine: Literal["onnx", "keras"] = "onnx"
+    """`keras` needs the extra of that name."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`cuda` without a usable GPU stops start-up."""
+    workers: int | None = Field(None, ge=1, le=64)
+    """Images in work at once, which is also the largest batch. Unset: it follows the cores and the device."""
+    ray: Ray | None = None
+    """Run the live bundle on Ray Serve."""
+
+
+class Retention(Section):
+    """Nothing that is unanalysed, undelivered or failed is ever removed."""
+
+    image_days: float = Field(14, ge=0)
+    """How long images and delivered messages stay."""
+    feedback_image_days: float = Field(365, ge=0)
+    """How long images with a radiologist's feedback stay, for training."""
+    result_days: float = Field(730, gt=0)
+    """How long results stay."""
+    ignored_days: float = Field(30, gt=0)
+    """How long the list of ignored objects goes back."""
+    audit_days: float = Field(2200, gt=0)
+    """How long the audit trail goes back."""
+
+
+class Config(Section):
+    """Relative paths start at the configuration file's folder."""
+
+    data_dir: FilePath
+    """Holds the images and, by default, the database."""
+    database_url: str | None = Field(None, pattern=r"^postgres(ql)?(\+psycopg)?://")
+    """A PostgreSQL URL, for several hosts. Unset: SQLite in `data_dir`."""
+    database_password: Secret | None = None
+    """The password for `database_url`."""
+    roles: list[Literal["listen", "analyse", "deliver", "web"]] = Field(
+        ["listen", "analyse", "deliver", "web"], min_length=1
+    )
+    """What this host does."""
+    shadow: bool = False
+    """Analyse and record, but send nothing."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """The least severe events to log."""
+    listener: Listener
+    """The DICOM port."""
+    limits: Limits = Limits()
+    """What is refused."""
+    eligibility: Eligibility = Eligibility()
+    """Which images are for us."""
+    model: Model = Model()
+    """The ensemble and its engine."""
+    retention: Retention = Retention()
+    """How long data stays."""
+    web: Web | None = None
+    """The worklist, API, probes and metrics."""
+    destinations: list[Destination] = []
+    """Where results go."""
+
+    @model_validator(mode="after")
+    def _names_agree(self) -> Self:
+        names = [destination.name for destination in self.destinations]
+        if twice := {name for name in names if names.count(name) > 1}:
+            raise ValueError(f"two destinations are named {min(twice)!r}")
+        named = {caller for destination in self.destinations for caller in destination.callers or ()}
+        if strangers := (named | set(self.listener.caller_addresses)) - set(self.listener.allowed_callers):
+            raise ValueError(f"the caller {min(strangers)!r} is not in listener.allowed_callers")
+        return self

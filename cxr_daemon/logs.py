@@ -1,0 +1,27 @@
+"""Log events: JSON lines for the journal, or readable ones on a terminal. They never hold patient identity."""
+
+import logging
+import sys
+import traceback
+from pathlib import Path
+
+import structlog
+
+
+def configure(level: str = "info") -> None:
+    renderer = structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer()
+    structlog.configure(
+        processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper("iso"), renderer],
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=lambda: structlog.WriteLogger(sys.stderr),
+    )
+    # Libraries quote headers, addresses of pages and SQL values. Their failures reach us as errors and events.
+    logging.getLogger().addHandler(logging.NullHandler())
+    logging.captureWarnings(True)
+
+
+def describe(error: BaseException) -> dict[str, object]:
+    """Log fields for an unforeseen error: its type and its stack, without the message, which may quote data."""
+    frames = traceback.extract_tb(error.__traceback__)
+    stack = [f"{'/'.join(Path(frame.filename).parts[-2:])}:{frame.lineno}" for frame in frames]
+    return {"error": type(error).__name__, "stack": stack}

@@ -1,0 +1,12 @@
+"""What this process counts and times, for Prometheus."""
+
+from prometheus_client import Counter, Histogram
+
+_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
+
+STAGE = Histogram("cxr_stage_seconds", "Time in each stage", ["stage"], buckets=_BUCKETS)
+IMAGES = Counter("cxr_images", "Images by outcome", ["outcome", "reason"])
+RESENDS = Counter("cxr_resends", "Images that had a result already")
+REFUSALS = Counter("cxr_refusals", "Associations and objects that the listener refused", ["reason"])
+DELIVERIES = Counter("cxr_deliveries", "Tries at delivery", ["destination", "result"])
+ERRORS = Counter("cxr_errors", "Failures inside the daemon", ["part"])
