@@ -1,0 +1,91 @@
+"""Copying a whole database while it is in use."""
+
+import contextlib
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from cxr_daemon.errors import StoreError
+from cxr_daemon.store import schema
+from cxr_daemon.store.database import Database
+
+_ROWS_AT_ONCE = 200
+
+
+def snapshot(database: Database, target: Path) -> None:
+    """Write one moment of either kind of database, in the format that it has, to a new SQLite file."""
+    if database.is_sqlite:
+        with database.read() as connection:
+            connection.exec_driver_sql("VACUUM INTO ?", (str(target),))
+        return
+    with contextlib.closing(Database.sqlite(target)) as copy, copy.write() as writer, _frozen(database) as reader:
+        tables = sa.MetaData()
+        tables.reflect(reader)
+        for table in tables.sorted_tables:
+            _as_in_sqlite(table).create(writer)
+            _copy_rows(table, reader, writer)
+
+
+def copy_into(source: Database, target: Database) -> dict[str, int]:
+    """Fill an empty database from another of the same format, in one transaction. Returns each table's rows."""
+    with target.write() as writer, _frozen(source) as reader:
+        if not is_empty(target):
+            raise StoreError("the target database is not empty")
+        if not target.is_sqlite:
+            writer.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+        counts = {}
+        for table in schema.metadata.sorted_tables:
+            writer.execute(table.delete())
+            counts[table.name] = _copy_rows(table, reader, writer)
+            if not target.is_sqlite and table.autoincrement_column is not None:
+                sequence = sa.func.pg_get_serial_sequence(table.name, "id")
+                writer.execute(sa.select(sa.func.setval(sequence, sa.func.max(table.c.id))))
+    return counts
+
+
+def is_empty(database: Database) -> bool:
+    return not any(database.value(sa.select(sa.exists().select_from(table))) for table in (schema.images, schema.users))
+
+
+def check_integrity(path: Path) -> None:
+    try:
+        with contextlib.closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as connection:
+            answer = connection.execute("PRAGMA quick_check").fetchone()[0]
+    except sqlite3.Error as error:
+        answer = str(error)
+    if answer != "ok":
+        raise StoreError(f"{path} is damaged or missing: {answer}")
+
+
+@contextlib.contextmanager
+def _frozen(database: Database) -> Iterator[sa.Connection]:
+    with database.read() as connection:
+        if database.is_sqlite:
+            connection.exec_driver_sql("BEGIN")
+        else:
+            connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+        yield connection
+
+
+def _copy_rows(table: sa.Table, reader: sa.Connection, writer: sa.Connection) -> int:
+    count = 0
+    for rows in reader.execute(table.select().execution_options(yield_per=_ROWS_AT_ONCE)).mappings().partitions():
+        writer.execute(table.insert(), [dict(row) for row in rows])
+        count += len(rows)
+    return count
+
+
+def _as_in_sqlite(table: sa.Table) -> sa.Table:
+    """Give a table that was reflected from PostgreSQL the types and defaults that SQLite has for it."""
+    for column in table.columns:
+        if isinstance(column.type, sa.BigInteger):
+            column.type = sa.Integer()
+        else:
+            column.type = sa.Text() if isinstance(column.type, sa.Text) else column.type.as_generic()
+        if column is table.autoincrement_column:
+            column.server_default = None
+            table.dialect_options["sqlite"]["autoincrement"] = True
+    return table

@@ -1,0 +1,184 @@
+"""Connections, transactions, the clock and wake-ups: all that differs between SQLite and PostgreSQL."""
+
+import contextlib
+import sqlite3
+import threading
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.ext.compiler import compiles
+
+from cxr_daemon.config.settings import Config
+from cxr_daemon.errors import ConfigError, StoreError
+from cxr_daemon.store.bell import Bell
+
+SQLITE_FILE = "cxr-daemon.sqlite"
+LOCK_TIMEOUT = 5
+
+_POSTGRES_OPTIONS = {
+    "connect_timeout": 5,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "tcp_user_timeout": 15_000,
+    "client_encoding": "utf8",
+    # A host that freezes inside a transaction must let go of its rows.
+    "options": "-c idle_in_transaction_session_timeout=10s -c lock_timeout=15s -c synchronous_commit=on",
+}
+
+
+class _Now(sa.sql.expression.FunctionElement[float]):
+    type = sa.Double()
+    inherit_cache = True
+
+
+@compiles(_Now, "sqlite")
+def _now_in_sqlite(*_: Any, **__: Any) -> str:
+    return "((julianday('now') - 2440587.5) * 86400.0)"
+
+
+@compiles(_Now, "postgresql")
+def _now_in_postgres(*_: Any, **__: Any) -> str:
+    return "date_part('epoch', statement_timestamp())"
+
+
+NOW = _Now()
+
+
+class Database:
+    def __init__(self, url: sa.URL) -> None:
+        self.is_sqlite = url.get_backend_name() == "sqlite"
+        self.bells: defaultdict[str, Bell] = defaultdict(Bell)
+        self._writer = threading.Lock()
+        self._id = uuid.uuid4().hex
+        options = {"timeout": LOCK_TIMEOUT, "isolation_level": None} if self.is_sqlite else _POSTGRES_OPTIONS
+        try:
+            self.engine = sa.create_engine(
+                url,
+                connect_args=options,
+                hide_parameters=True,
+                pool_pre_ping=not self.is_sqlite,
+                pool_size=8,
+                max_overflow=16,
+                pool_timeout=10,
+                pool_use_lifo=True,
+            )
+        except ImportError as error:
+            raise ConfigError("database_url needs the 'postgres' extra: see docs/install.md") from error
+        if self.is_sqlite:
+            sa.event.listen(self.engine, "connect", _prepare_sqlite)
+
+    @classmethod
+    def of(cls, config: Config) -> "Database":
+        if not config.database_url:
+            return cls.sqlite(config.data_dir / SQLITE_FILE)
+        try:
+            url = sa.make_url(config.database_url).set(drivername="postgresql+psycopg")
+        except (sa.exc.ArgumentError, ValueError) as error:
+            raise ConfigError("database_url is not a valid URL") from error
+        return cls(url.set(password=config.database_password.read()) if config.database_password else url)
+
+    @classmethod
+    def sqlite(cls, path: Path) -> "Database":
+        return cls(sa.URL.create("sqlite", database=str(path)))
+
+    @contextlib.contextmanager
+    def read(self) -> Iterator[sa.Connection]:
+        try:
+            with self.engine.connect() as connection:
+                yield connection
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
+            cause = str(getattr(error, "orig", None) or "no connection is free").partition("\n")[0]
+            raise StoreError(f"the database cannot be used: {cause}") from error
+
+    @contextlib.contextmanager
+    def write(self) -> Iterator[sa.Connection]:
+        """A transaction that is on disk when the block ends."""
+        with self._turn(), self.read() as connection:
+            connection.info["topics"] = topics = set[str]()
+            if self.is_sqlite:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+            for topic in () if self.is_sqlite else topics:
+                connection.execute(sa.select(sa.func.pg_notify("cxr_daemon", f"{self._id} {topic}")))
+            connection.commit()
+        for topic in topics:
+            self.bells[topic].ring()
+
+    def rows(self, statement: sa.Executable) -> list[Any]:
+        with self.read() as connection:
+            return list(connection.execute(statement))
+
+    def value(self, statement: sa.Executable) -> Any:
+        with self.read() as connection:
+            return connection.scalar(statement)
+
+    def change(self, statement: sa.Executable) -> int:
+        with self.write() as connection:
+            return connection.execute(statement).rowcount
+
+    def now(self) -> float:
+        return self.value(sa.select(NOW))
+
+    def ring_all(self) -> None:
+        for bell in list(self.bells.values()):
+            bell.ring(waiters=1000)
+
+    def relay_notifications(self, stop: threading.Event) -> None:
+        """Ring our bells for other hosts' commits, until `stop`. For PostgreSQL."""
+        import psycopg
+
+        while not stop.is_set():
+            with contextlib.suppress(StoreError, psycopg.Error), self.read() as connection:
+                driver: Any = connection.connection.driver_connection
+                try:
+                    driver.autocommit = True
+                    driver.execute("LISTEN cxr_daemon")
+                    self.ring_all()
+                    while not stop.is_set():
+                        for notice in driver.notifies(timeout=1):
+                            sender, _, topic = notice.payload.partition(" ")
+                            if sender != self._id:
+                                self.bells[topic].ring()
+                finally:
+                    connection.invalidate()
+            stop.wait(1)
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        """SQLite's own wait for a writer sleeps in steps; threads of one process hand over at once."""
+        if not self.is_sqlite:
+            yield
+            return
+        if not self._writer.acquire(timeout=LOCK_TIMEOUT):
+            raise StoreError("the database cannot be used: database is locked")
+        try:
+            yield
+        finally:
+            self._writer.release()
+
+
+def wake(connection: sa.Connection, topic: str) -> None:
+    """Wake a worker for `topic`, on every host, when this transaction commits."""
+    connection.info["topics"].add(topic)
+
+
+def upsert(connection: sa.Connection, table: sa.Table, values: dict[str, Any]) -> None:
+    """Insert a row, or overwrite the one with its primary key."""
+    statement = dialect_insert(connection.dialect.name, table).values(values)
+    connection.execute(statement.on_conflict_do_update(index_elements=table.primary_key.columns, set_=values))
+
+
+def dialect_insert(dialect: str, table: sa.Table) -> Any:
+    return getattr(sa.dialects, dialect).insert(table)
+
+
+def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
+    for pragma in ("synchronous=FULL", "foreign_keys=ON", "secure_delete=ON", "journal_size_limit=33554432"):
+        connection.execute(f"PRAGMA {pragma}")

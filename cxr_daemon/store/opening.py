@@ -1,0 +1,134 @@
+"""Opening a store: its folder, its format, and who may use it."""
+
+import contextlib
+import fcntl
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from cxr_daemon.config.settings import Config
+from cxr_daemon.errors import StoreError
+from cxr_daemon.store.database import SQLITE_FILE, Database
+from cxr_daemon.store.spool import Spool
+
+MIGRATIONS = Path(__file__).parent / "migrations"
+_MIGRATION_LOCK = 0x43585244
+
+
+@contextlib.contextmanager
+def open_store(config: Config, create: bool = True) -> Iterator[tuple[Database, Spool]]:
+    """The database, in this release's format, and the spool."""
+    spool = Spool(config.data_dir)
+    if not (create or config.database_url or os.path.exists(config.data_dir / SQLITE_FILE)):  # noqa: PTH110
+        raise StoreError(f"there is no database in {config.data_dir}, or this user cannot read it")
+    make_folder(config.data_dir, spool.root)
+    if config.database_url and (config.data_dir / SQLITE_FILE).exists():
+        raise StoreError(
+            f"database_url is set, but {config.data_dir} holds an SQLite site: run `cxr-daemon move-to-postgres`"
+        )
+    with contextlib.closing(Database.of(config)) as database:
+        migrate(database, config.data_dir / "backups")
+        yield database, spool
+
+
+def make_folder(*folders: Path) -> None:
+    """Everything that this process writes from here on is private to its user."""
+    os.umask(0o077)
+    for folder in folders:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise StoreError(f"cannot make the folder {folder}: {error.strerror}") from error
+        if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+            raise StoreError(f"this user cannot write to {folder}")
+
+
+def make_empty_folder(folder: Path) -> None:
+    make_folder(folder)
+    if any(folder.iterdir()):
+        raise StoreError(f"{folder} is not empty; name a new folder")
+
+
+def is_served(config: Config) -> bool:
+    """Whether a daemon holds the data folder."""
+    try:
+        with exclusive(config.model_copy(update={"database_url": None})):
+            return False
+    except StoreError:
+        return True
+
+
+@contextlib.contextmanager
+def exclusive(config: Config) -> Iterator[None]:
+    """Hold an SQLite site against a second daemon, a restore or a move."""
+    make_folder(config.data_dir)
+    with (config.data_dir / "lock").open("a+") as file:
+        try:
+            fcntl.flock(file, (fcntl.LOCK_SH if config.database_url else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise StoreError(f"another cxr-daemon is using {config.data_dir}; stop it first") from error
+        yield
+
+
+def migrate(database: Database, backups: Path, migrations: Path = MIGRATIONS) -> None:
+    """Refuse a newer format untouched; back up an older one, then bring it up to date."""
+    known = _known(migrations)
+    with database.read() as connection:
+        if _revision(connection, known) != known[-1]:
+            _upgrade(database, backups, migrations, known)
+        if database.is_sqlite:
+            connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+
+
+def format_note(database: Database) -> str | None:
+    """What `migrate` would do, or None if nothing."""
+    known = _known(MIGRATIONS)
+    with database.read() as connection:
+        revision = _revision(connection, known)
+    if revision is None:
+        return "empty; its tables are made at the first start"
+    return None if revision == known[-1] else f"format {revision}; it is backed up and migrated at the next start"
+
+
+def _known(migrations: Path) -> list[str]:
+    return sorted(script.name.partition("_")[0] for script in migrations.glob("versions/[0-9]*.py"))
+
+
+def _upgrade(database: Database, backups: Path, migrations: Path, known: list[str]) -> None:
+    import alembic.command
+    import alembic.config
+
+    from cxr_daemon.store.copying import snapshot
+
+    with database.write() as connection:
+        if not database.is_sqlite:
+            connection.exec_driver_sql("SET LOCAL lock_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0")
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+        if (revision := _revision(connection, known)) == known[-1]:
+            return  # another host got there first
+        if revision:
+            make_folder(backups)
+            try:
+                snapshot(database, backups / f"format-{revision}-{time.strftime('%Y%m%d-%H%M%S')}.sqlite")
+            except (OSError, sqlite3.Error) as error:
+                raise StoreError(
+                    f"cannot back the database up to {backups}, so it was not migrated: {error}"
+                ) from error
+        settings = alembic.config.Config(attributes={"connection": connection})
+        settings.set_main_option("script_location", str(migrations).replace("%", "%%"))
+        alembic.command.upgrade(settings, "head")
+
+
+def _revision(connection: sa.Connection, known: list[str]) -> str | None:
+    present = sa.inspect(connection).has_table("alembic_version")
+    revision = connection.scalar(sa.text("SELECT version_num FROM alembic_version")) if present else None
+    if revision and revision not in known:
+        raise StoreError(
+            f"the database has format {revision}, from a newer release; this one knows up to {known[-1]}. "
+            "It was left untouched: upgrade cxr-daemon, or restore a backup"
+        )
+    return revision

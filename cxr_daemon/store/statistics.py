@@ -1,0 +1,129 @@
+"""Counts and samples, for status, metrics, the quality page, drift and validation."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from cxr_daemon.store.database import NOW, Database
+from cxr_daemon.store.schema import candidate_results, feedback, images, jobs
+from cxr_daemon.verdict import Outcome
+
+WEEK = 7 * 86400
+FIRST_MONDAY = 4 * 86400
+
+_STANDING = ~images.c.withdrawn
+_SCORED = images.c.score.is_not(None) & _STANDING
+
+
+def _count(condition: sa.ColumnElement[bool], name: str) -> sa.Label[int]:
+    return sa.func.count().filter(condition).label(name)
+
+
+def backlog(database: Database) -> tuple[int, float]:
+    """How many images wait for a verdict, and for how many seconds the oldest has."""
+    oldest = sa.select(NOW - images.c.received_at).where(
+        images.c.id == sa.select(sa.func.min(jobs.c.id)).scalar_subquery()
+    )
+    return database.value(sa.select(sa.func.count()).select_from(jobs)), database.value(oldest) or 0.0
+
+
+def outcomes_since(database: Database, since: float) -> dict[str, int]:
+    outcome = _unindexed(images.c.outcome)
+    query = sa.select(outcome, sa.func.count()).where(images.c.received_at >= since).group_by(outcome)
+    return {name: count for name, count in database.rows(query) if name}
+
+
+def _unindexed(column: sa.Column[str]) -> sa.ColumnElement[str]:
+    """Keeps SQLite from walking a whole index for a grouping's sake."""
+    return column.concat(sa.literal_column("''"))
+
+
+def tallies(database: Database, since: float) -> list[Any]:
+    """Sums for each week (numbered from a Monday, in UTC), device, outcome and reason."""
+    seconds = images.c.analysed_at - images.c.received_at
+    whole_seconds = sa.cast(images.c.received_at - FIRST_MONDAY, sa.BigInteger)
+    rows = (
+        sa.select(
+            (whole_seconds // WEEK).label("week"),
+            images.c.device,
+            images.c.outcome,
+            images.c.reason_code,
+            seconds.label("seconds"),
+            feedback.c.agrees,
+        )
+        .outerjoin(feedback)
+        .where(images.c.received_at >= since, _STANDING)
+        .subquery()
+    )
+    keys = (rows.c.week, rows.c.device, rows.c.outcome, rows.c.reason_code)
+    query = sa.select(
+        *keys,
+        sa.func.count().label("images"),
+        sa.func.sum(rows.c.seconds).label("seconds"),
+        sa.func.max(rows.c.seconds).label("slowest"),
+        sa.func.count(rows.c.agrees).label("judged"),
+        _count(rows.c.agrees, "agreed"),
+    )
+    return [row for row in database.rows(query.group_by(*keys)) if row.outcome]
+
+
+def candidate_comparison(database: Database, since: float) -> list[Any]:
+    """For each pair of live and candidate bundles, how their flags fell on the same images."""
+    live, other = images.c.outcome == Outcome.FLAGGED, candidate_results.c.outcome == Outcome.FLAGGED
+    ill = feedback.c.label != "normal"
+    query = sa.select(
+        images.c.model.label("live"),
+        candidate_results.c.model.label("candidate"),
+        sa.func.count().label("images"),
+        _count(live & other, "both"),
+        _count(live & ~other, "only_live"),
+        _count(~live & other, "only_candidate"),
+        sa.func.count(feedback.c.label).label("judged"),
+        _count(live == ill, "live_right"),
+        _count(other == ill, "candidate_right"),
+    )
+    query = query.select_from(candidate_results.join(images).outerjoin(feedback)).where(
+        images.c.received_at >= since, _STANDING
+    )
+    return database.rows(query.group_by(images.c.model, candidate_results.c.model))
+
+
+def active_devices(database: Database, since: float) -> list[str]:
+    query = sa.select(_unindexed(images.c.device)).distinct().where(images.c.received_at >= since, _SCORED)
+    return sorted(row[0] for row in database.rows(query))
+
+
+def latest_model(database: Database, device: str) -> str | None:
+    return database.value(
+        sa.select(images.c.model).where(images.c.device == device, _SCORED).order_by(images.c.id.desc()).limit(1)
+    )
+
+
+def samples(
+    database: Database, device: str, model: str | None, limit: int, after: int = 0, newest: bool = True
+) -> list[Any]:
+    """The id and verdict of a device's newest, or oldest, scored images."""
+    query = sa.select(images.c.id, images.c.verdict).where(
+        images.c.device == device, images.c.model == model, _SCORED, images.c.id > after
+    )
+    return database.rows(query.order_by(images.c.id.desc() if newest else images.c.id).limit(limit))
+
+
+def judged(database: Database) -> list[Any]:
+    """Every standing image that a radiologist has given a class, with the live and the candidate result."""
+    query = sa.select(
+        images.c.id,
+        images.c.file,
+        images.c.header,
+        images.c.device,
+        images.c.model,
+        images.c.outcome,
+        images.c.score,
+        feedback.c.label,
+        *(candidate_results.c[name].label(f"candidate_{name}") for name in ("model", "outcome", "score")),
+    )
+    return database.rows(
+        query.select_from(feedback.join(images).outerjoin(candidate_results))
+        .where(_STANDING)
+        .order_by(feedback.c.image_id)
+    )
