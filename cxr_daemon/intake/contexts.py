@@ -1,0 +1,58 @@
+"""The presentation contexts that we accept."""
+
+from collections.abc import Iterable
+
+from pydicom import uid
+from pynetdicom import build_context
+from pynetdicom.presentation import PresentationContext
+from pynetdicom.service_class import StorageServiceClass
+from pynetdicom.sop_class import uid_to_service_class
+
+from cxr_daemon.dicom_transport import VERIFICATION
+from cxr_daemon.intake.eligibility import RADIOGRAPHS
+
+LOSSLESS = (
+    uid.ExplicitVRLittleEndian,
+    uid.ImplicitVRLittleEndian,
+    uid.ExplicitVRBigEndian,
+    uid.DeflatedExplicitVRLittleEndian,
+    uid.RLELossless,
+    uid.JPEGLosslessSV1,
+    uid.JPEGLossless,
+    uid.JPEGLSLossless,
+    uid.JPEG2000Lossless,
+    uid.HTJ2KLossless,
+    uid.HTJ2KLosslessRPCL,
+)
+LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K)
+
+
+def accepted(proposed: Iterable[PresentationContext]) -> list[PresentationContext]:
+    """Our side of a negotiation, made from the caller's.
+
+    Lossless syntaxes come first, in the caller's order, so it need not transcode and is never asked to lose
+    detail. Classes that we only ignore are taken in any syntax, so that a PACS can route whole studies.
+    """
+    offers: dict[uid.UID, dict[uid.UID, None]] = {}
+    for context in proposed:
+        if (sop_class := context.abstract_syntax) and (sop_class == VERIFICATION or is_storage(sop_class)):
+            usable = [syntax for syntax in context.transfer_syntax if _usable(sop_class, syntax)]
+            offers.setdefault(sop_class, {}).update(dict.fromkeys(usable))
+    return [
+        build_context(sop_class, sorted(syntaxes, key=lambda syntax: syntax not in LOSSLESS) or [LOSSLESS[0]])
+        for sop_class, syntaxes in offers.items()
+    ]
+
+
+def is_storage(sop_class: uid.UID) -> bool:
+    return is_unlisted(sop_class) or uid_to_service_class(sop_class) is StorageServiceClass
+
+
+def is_unlisted(sop_class: uid.UID) -> bool:
+    """A vendor's own class, or a retired or new storage class: pynetdicom has no service for it."""
+    stored = sop_class.is_private or sop_class.startswith("1.2.840.10008.5.1.4.1.1.")
+    return stored and uid_to_service_class(sop_class) is not StorageServiceClass
+
+
+def _usable(sop_class: uid.UID, syntax: uid.UID) -> bool:
+    return syntax in LOSSLESS or syntax in LOSSY or (sop_class not in RADIOGRAPHS and not syntax.is_private)

@@ -1,0 +1,92 @@
+"""Whether a header says that an object is not for us."""
+
+import functools
+from datetime import date, timedelta
+
+from pydicom import uid
+
+from cxr_daemon.config.eligibility import Eligibility
+from cxr_daemon.imaging import MIN_SIDE
+from cxr_daemon.records import PRODUCT, Header, words
+from cxr_daemon.verdict import Outcome, Verdict
+
+RADIOGRAPHS = (
+    uid.ComputedRadiographyImageStorage,
+    uid.DigitalXRayImageStorageForPresentation,
+    uid.SecondaryCaptureImageStorage,
+    uid.MultiFrameGrayscaleByteSecondaryCaptureImageStorage,
+    uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage,
+)
+
+
+def screen(header: Header, rules: Eligibility) -> Verdict | None:
+    """The verdict `ignored` with its reason, or None if the pixels must decide."""
+    return _by_kind(header, rules) or _by_anatomy(header, rules) or _by_patient_age(header, rules)
+
+
+def screen_date(header: Header, rules: Eligibility, latest_study_date: str = "") -> Verdict | None:
+    """The same for old studies. `latest_study_date` is that of the patient's newest study that we know."""
+    if _older(header.study_date, rules.max_study_age_days):
+        return _ignored("old_study", f"the study is more than {rules.max_study_age_days} days old")
+    days = rules.prior_after_days
+    if _older(header.study_date, days) and latest_study_date and not _older(latest_study_date, days):
+        return _ignored("prior", "the study is a prior of a patient who has a current one")
+    return None
+
+
+def _by_kind(header: Header, rules: Eligibility) -> Verdict | None:
+    if header.manufacturer == PRODUCT:
+        return _ignored("own_output", "it is our own output")
+    if header.intent == "FOR PROCESSING" or header.sop_class_uid == uid.DigitalXRayImageStorageForProcessing:
+        return _ignored("for_processing", "it is a For Processing image")
+    if header.sop_class_uid and header.sop_class_uid not in RADIOGRAPHS:
+        return _ignored("sop_class", f"it is not a radiograph ({uid.UID(header.sop_class_uid[:64]).name})")
+    if not header.sop_class_uid and not header.short_side:
+        return _ignored("sop_class", "it is not an image")
+    if header.modality and not _matches(header.modality, rules.modalities):
+        return _ignored("modality", f"its modality is {header.modality[:16]}")
+    vague = header.modality in ("", "OT", "SC") and not _matches(header.body_part, rules.body_parts)
+    if vague and header.sop_class_uid in RADIOGRAPHS[2:] and header.short_side < MIN_SIDE:
+        return _ignored("sop_class", "it is a capture that is too small to be a radiograph")
+    return None
+
+
+def _by_anatomy(header: Header, rules: Eligibility) -> Verdict | None:
+    if not _matches(header.body_part, rules.body_parts) and (
+        part := _matches(header.body_part, rules.other_body_parts)
+    ):
+        return _ignored("body_part", f"the body part is {part}")
+    view = header.view or header.series_description
+    if not _matches(view, rules.views) and (other := _matches(view, rules.other_views)):
+        return _ignored("view", f"the view is {other}")
+    for description in (header.study_description, header.series_description):
+        if phrase := _matches(description, rules.excluded_descriptions):
+            return _ignored("description", f"the description says {phrase}")
+    return None
+
+
+def _by_patient_age(header: Header, rules: Eligibility) -> Verdict | None:
+    if header.age is None or rules.min_age <= header.age < (rules.max_age or 999) + 1:
+        return None
+    return _ignored("age", "the patient's age is outside the configured range")
+
+
+def _matches(text: str, phrases: list[str]) -> str | None:
+    """The first phrase that the text holds. Reasons quote the rule, never the header's free text."""
+    padded = _padded(text.replace(".", "") + " " + text)  # "p.a." is "pa"
+    return next((phrase for phrase in phrases if _padded_rule(phrase) in padded), None) if text else None
+
+
+def _padded(text: str) -> str:
+    return f" {' '.join(words(text))} "
+
+
+_padded_rule = functools.cache(_padded)
+
+
+def _older(study_date: str, days: int | None) -> bool:
+    return bool(study_date and days and date.today() - date.fromisoformat(study_date) > timedelta(days))
+
+
+def _ignored(code: str, reason: str) -> Verdict:
+    return Verdict(Outcome.IGNORED, reason, code)

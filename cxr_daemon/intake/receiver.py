@@ -1,0 +1,70 @@
+"""What becomes of a received object, and the status that its sender gets."""
+
+import structlog
+from pydicom.dataset import Dataset
+
+from cxr_daemon import logs, metrics
+from cxr_daemon.config.settings import Config
+from cxr_daemon.errors import StoreError, UnusableImage
+from cxr_daemon.imaging.dicomfile import read_header
+from cxr_daemon.intake.eligibility import screen, screen_date
+from cxr_daemon.intake.header import header_of
+from cxr_daemon.intake.incoming import Incoming
+from cxr_daemon.records import Header
+from cxr_daemon.store import jobs
+from cxr_daemon.store.database import Database
+from cxr_daemon.verdict import Verdict
+
+log = structlog.get_logger()
+
+SUCCESS = 0x0000
+REFUSALS = {"disk": 0xA700, "database": 0xA700, "internal": 0xA700, "unreadable": 0xC000, "too_large": 0xC001}
+
+
+def receive(
+    database: Database, config: Config, incoming: Incoming, caller: str, uids: tuple[str, str]
+) -> int | Dataset:
+    """Answers success only when the object and its row are on disk. `uids` are the request's class and instance."""
+    try:
+        if incoming.trouble:
+            return refuse("disk", incoming.trouble, caller)
+        header = header_of(read_header(incoming.rewound())[0], *uids)
+        if verdict := screen(header, config.eligibility) or _screen_date(database, config, header):
+            _ignore(database, header, caller, verdict)
+        elif incoming.too_large:
+            return refuse("too_large", f"the object is over the limit of {config.limits.max_object_mb} MB", caller)
+        else:
+            image = jobs.add(database, header, caller, incoming.make_durable(), before_commit=incoming.keep)
+            log.info("image_received", image=image, caller=caller, bytes=incoming.size)
+    except UnusableImage:
+        return refuse("unreadable", "the data set has no readable header", caller)
+    except OSError as error:
+        return refuse("disk", f"cannot write the image: {error.strerror}", caller)
+    except StoreError as error:
+        return refuse("database", str(error), caller)
+    except Exception as error:  # noqa: BLE001 - pynetdicom would answer C211, which senders do not retry
+        log.error("intake_failed", **logs.describe(error))
+        return refuse("internal", "internal error; see the log", caller)
+    return SUCCESS
+
+
+def refuse(kind: str, reason: str, caller: str) -> Dataset:
+    metrics.REFUSALS.labels(kind).inc()
+    log.warning("image_refused", caller=caller, status=f"{REFUSALS[kind]:04X}", reason=reason)
+    status = Dataset()
+    status.Status, status.ErrorComment = REFUSALS[kind], reason.encode("ascii", "replace").decode()[:64]
+    return status
+
+
+def _screen_date(database: Database, config: Config, header: Header) -> Verdict | None:
+    """However late a correction comes, it must withdraw the result that it corrects."""
+    if not screen_date(header, config.eligibility, latest_study_date="29991231"):
+        return None  # not old, even if the patient has a current study
+    verdict = screen_date(header, config.eligibility, jobs.latest_study_date(database, header))
+    return None if verdict is None or jobs.was_accepted(database, header) else verdict
+
+
+def _ignore(database: Database, header: Header, caller: str, verdict: Verdict) -> None:
+    if image := jobs.add_ignored(database, header, caller, verdict):
+        metrics.IMAGES.labels(verdict.outcome, verdict.reason_code).inc()
+        log.info("image_ignored", image=image, caller=caller, reason=verdict.reason)
