@@ -1,0 +1,119 @@
+"""A FHIR R4 transaction. A study's resources have fixed ids and are PUT, so a retry creates nothing twice."""
+
+import json
+import uuid
+from typing import Any
+
+from cxr_daemon.config.destinations import FhirDestination
+from cxr_daemon.records import PRODUCT, Message, Report
+from cxr_daemon.reporting import wording
+
+Json = dict[str, Any]
+
+_HL7 = "http://terminology.hl7.org/CodeSystem"
+_SYSTEMS = {"LN": "http://loinc.org", "SCT": "http://snomed.info/sct", wording.LOCAL: f"urn:{PRODUCT}:codes"}
+
+
+def build(report: Report, destination: FhirDestination) -> Message:
+    observations = _observations(report, destination)
+    resources = [*observations, _diagnostic_report(report, destination, observations)]
+    identifier = uuid.UUID(report.id).urn
+    bundle = {
+        "resourceType": "Bundle",
+        "identifier": {"system": "urn:ietf:rfc:3986", "value": identifier},
+        "type": "transaction",
+        "entry": [
+            {
+                "fullUrl": f"{destination.url.rstrip('/')}/{_address(resource)}",
+                "resource": resource,
+                "request": {"method": "PUT", "url": _address(resource)},
+            }
+            for resource in resources
+        ],
+    }
+    return Message("fhir", identifier, json.dumps(_without_blanks(bundle), ensure_ascii=False).encode())
+
+
+def _diagnostic_report(report: Report, destination: FhirDestination, observations: list[Json]) -> Json:
+    accession = {
+        "type": _concept_in(f"{_HL7}/v2-0203", "ACSN", "Accession ID"),
+        "system": destination.accession_system,
+        "value": report.header.accession,
+    }
+    study = {"system": "urn:dicom:uid", "value": f"urn:oid:{report.header.study_uid}"}
+    return _resource("DiagnosticReport", "report", wording.CHEST_XRAY, report, destination) | {
+        "category": [_concept_in(f"{_HL7}/v2-0074", "RAD", "Radiology")],
+        "basedOn": [{"type": "ServiceRequest", "identifier": accession}] if report.header.accession else None,
+        "imagingStudy": [{"type": "ImagingStudy", "identifier": study}],
+        "result": [{"reference": _address(observation)} for observation in observations],
+        "conclusion": wording.text(report),
+    }
+
+
+def _observations(report: Report, destination: FhirDestination) -> list[Json]:
+    def observation(code: wording.Code, **values: Any) -> Json:
+        return (
+            _resource("Observation", code.value, code, report, destination)
+            | values
+            | {
+                "category": [_concept_in(f"{_HL7}/observation-category", "imaging", "Imaging")],
+                "device": {"display": report.verdict.model or PRODUCT},
+                "note": [{"text": wording.NOTICE}],
+            }
+        )
+
+    finding = wording.finding(report)
+    triage = observation(
+        wording.TRIAGE,
+        valueCodeableConcept=_concept(wording.state(report)),
+        interpretation=finding and [_concept_in(f"{_HL7}/v3-ObservationInterpretation", "A", "Abnormal")],
+        component=finding and [{"code": _concept(wording.SUSPECTED), "valueCodeableConcept": _concept(finding)}],
+    )
+    if report.verdict.score is None:
+        return [triage]
+    quantity = {"value": round(report.verdict.score, 3), "system": "http://unitsofmeasure.org", "code": "1"}
+    return [triage, observation(wording.SCORE, valueQuantity=None if report.withdraws else quantity)]
+
+
+def _resource(kind: str, name: str, code: wording.Code, report: Report, destination: FhirDestination) -> Json:
+    header, day = report.header, report.header.study_date
+    patient = {
+        "system": destination.patient_id_system,
+        "value": header.patient_id,
+        "assigner": {"display": header.issuer},
+    }
+    return {
+        "resourceType": kind,
+        "id": f"{header.study_key}-{name}",
+        "status": "entered-in-error" if report.withdraws else "preliminary",
+        "code": _concept(code),
+        "subject": {
+            "type": "Patient",
+            "identifier": header.patient_id and patient,
+            "display": header.patient_name.replace("^", " ").strip() or "Unnamed",
+        },
+        "effectiveDateTime": day and f"{day[:4]}-{day[4:6]}-{day[6:]}",
+        "issued": report.created.isoformat(timespec="seconds"),
+    }
+
+
+def _address(resource: Json) -> str:
+    return f"{resource['resourceType']}/{resource['id']}"
+
+
+def _concept(code: wording.Code) -> Json:
+    return _concept_in(_SYSTEMS[code.scheme], code.value, code.meaning)
+
+
+def _concept_in(system: str, code: str, text: str) -> Json:
+    return {"coding": [{"system": system, "code": code}], "text": text}
+
+
+def _without_blanks(value: Any) -> Any:
+    """FHIR allows no null, empty string, list or object."""
+    if isinstance(value, list):
+        return [_without_blanks(item) for item in value]
+    if isinstance(value, dict):
+        cleaned = {key: _without_blanks(item) for key, item in value.items()}
+        return {key: item for key, item in cleaned.items() if item not in (None, "", [], {})}
+    return value

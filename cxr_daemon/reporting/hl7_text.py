@@ -1,0 +1,54 @@
+"""Text as HL7 v2 data. hl7apy leaves some delimiters and all control characters as they are, so this is ours."""
+
+import unicodedata
+
+CODECS = {
+    "UNICODE UTF-8": "utf-8",
+    "8859/1": "latin-1",
+    "8859/2": "iso8859-2",
+    "8859/15": "iso8859-15",
+    "ASCII": "ascii",
+}
+
+_ESCAPES = str.maketrans(
+    {chr(code): f"\\X{code:02X}\\" for code in (*range(0x20), 0x7F)}
+    | {"\\": "\\E\\", "|": "\\F\\", "^": "\\S\\", "&": "\\T\\", "~": "\\R\\"}
+)
+_NAME_KINDS = "AIP"  # table 0465: alphabetic, ideographic, phonetic
+
+
+def escape(text: str, charset: str = "UNICODE UTF-8") -> str:
+    """A character that the set lacks becomes a hexadecimal escape of its UTF-8 bytes."""
+    if text == '""':  # HL7's null, which tells a receiver to erase the field
+        return "\\X2222\\"
+    escaped = text.translate(_ESCAPES)
+    if _fits(escaped, charset):
+        return escaped
+    return "".join(char if _fits(char, charset) else f"\\X{char.encode().hex().upper()}\\" for char in escaped)
+
+
+def person_name(dicom_name: str, charset: str = "UNICODE UTF-8") -> str:
+    """A DICOM PN as XPN repetitions. DICOM ends prefix^suffix, HL7 suffix^prefix."""
+    groups = [
+        (kind, group) for kind, group in zip(_NAME_KINDS, dicom_name.split("=", 2), strict=False) if group.strip("^")
+    ]
+    names = []
+    for kind, group in groups:
+        family, given, middle, prefix, suffix = (*group.split("^", 4), "", "", "", "")[:5]
+        parts = [
+            escape(_without_lost_accents(part, charset), charset) for part in (family, given, middle, suffix, prefix)
+        ]
+        names.append("^".join([*parts, "", "", kind if len(groups) > 1 else ""]).rstrip("^"))
+    return "~".join(names)
+
+
+def _without_lost_accents(text: str, charset: str) -> str:
+    def plain(char: str) -> str:
+        base = "".join(part for part in unicodedata.normalize("NFKD", char) if not unicodedata.combining(part))
+        return base if _fits(base, charset) else char
+
+    return "".join(char if _fits(char, charset) else plain(char) for char in text)
+
+
+def _fits(text: str, charset: str) -> bool:
+    return text.encode(CODECS[charset], "ignore").decode(CODECS[charset]) == text
