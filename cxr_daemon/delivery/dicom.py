@@ -1,0 +1,109 @@
+"""C-STORE to a PACS."""
+
+import io
+from typing import Any
+
+from pydicom import dcmread, uid
+from pynetdicom import build_context, evt
+from pynetdicom.association import Association
+
+from cxr_daemon import dicom_transport
+from cxr_daemon.config.destinations import DicomDestination
+from cxr_daemon.dicom_transport import VERIFICATION
+from cxr_daemon.errors import DeliveryError, DeliveryRefused
+from cxr_daemon.records import Message
+
+SOP_CLASSES = {
+    "sr": uid.Comprehensive3DSRStorage,
+    "basic_text_sr": uid.BasicTextSRStorage,
+    "secondary_capture": uid.SecondaryCaptureImageStorage,
+}
+DELIVERED = (0x0000, 0xB000, 0xB006, 0xB007)
+_SYNTAXES: list[Any] = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
+
+
+class DicomSender:
+    def __init__(self, destination: DicomDestination, ae_title: str) -> None:
+        self._destination = destination
+        self._entity = dicom_transport.application_entity(ae_title, destination.timeout_s)
+        self._tls = (destination.tls.context(), destination.host) if destination.tls else None
+        self._association: Association | None = None
+        self._proposed: set[uid.UID] = set()
+
+    def send(self, message: Message) -> None:
+        sop_class = SOP_CLASSES[message.format]
+        reused = bool(self._association and self._association.is_established and sop_class in self._proposed)
+        status = self._store(message) if reused else None
+        if status is None:  # also where a receiver dropped the association that we kept open
+            self._associate({sop_class, *(SOP_CLASSES[document] for document in self._destination.documents)})
+            status = self._store(message)
+        if status is None:
+            raise self._error("no answer to C-STORE in time, or the association was aborted")
+        if status >> 8 == 0xA7:
+            raise self._error(f"the receiver is out of resources (status {status:04X})")
+        if status not in DELIVERED:
+            raise DeliveryRefused(f"the receiver refused it with status {status:04X}")
+
+    def check(self) -> None:
+        wanted = {SOP_CLASSES[document] for document in self._destination.documents}
+        try:
+            association = self._associate({VERIFICATION, *wanted})
+            for sop_class in wanted:
+                self._require(sop_class)
+            if VERIFICATION in self._accepted() and association.send_c_echo().get("Status") != 0:
+                raise self._error("C-ECHO failed")
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        if self._association:
+            self._association.release()
+        self._association = None
+
+    def _store(self, message: Message) -> int | None:
+        assert self._association
+        self._require(SOP_CLASSES[message.format])
+        try:
+            return self._association.send_c_store(dcmread(io.BytesIO(message.payload))).get("Status")
+        except RuntimeError:  # the association ended just now
+            return None
+
+    def _accepted(self) -> set[uid.UID | None]:
+        return (
+            {context.abstract_syntax for context in self._association.accepted_contexts} if self._association else set()
+        )
+
+    def _require(self, sop_class: uid.UID) -> None:
+        if sop_class not in self._accepted():
+            raise DeliveryRefused(f"the receiver does not accept {sop_class.name}; choose other 'documents'")
+
+    def _associate(self, sop_classes: set[uid.UID]) -> Association:
+        self.close()
+        destination, connected = self._destination, []
+
+        def on_connect(event: evt.Event) -> None:
+            dicom_transport.tune(event.assoc, destination.timeout_s)
+            connected.append(True)
+
+        try:
+            association = self._entity.associate(
+                destination.host,
+                destination.port,
+                [build_context(name, _SYNTAXES) for name in sorted(sop_classes)],
+                destination.ae_title,
+                tls_args=self._tls,
+                evt_handlers=[(evt.EVT_CONN_OPEN, on_connect)],
+            )
+        except OSError as error:
+            raise self._error(error.strerror or "cannot connect") from error
+        if association.is_rejected:
+            answer: Any = association.acceptor.primitive
+            raise self._error(f"the association was rejected: {answer.reason_str}")
+        if not association.is_established and not association.rejected_contexts:
+            unreached = "cannot connect" + (", or its certificate is not trusted" if self._tls else "")
+            raise self._error("the association request got no answer, or was aborted" if connected else unreached)
+        self._association, self._proposed = association, sop_classes
+        return association
+
+    def _error(self, cause: str) -> DeliveryError:
+        return DeliveryError(f"{self._destination.host}:{self._destination.port}: {cause}")

@@ -1,0 +1,95 @@
+"""DICOMweb STOW-RS and FHIR transactions."""
+
+import json
+import uuid
+from typing import Any
+
+import httpx
+
+from cxr_daemon import http_client
+from cxr_daemon.config.destinations import DicomwebDestination, FhirDestination
+from cxr_daemon.errors import ConfigError, DeliveryError, DeliveryRefused
+from cxr_daemon.records import Message
+
+_ABOUT_THE_MESSAGE = (400, 409, 412, 413, 415, 422)
+_FAILED_SOP_SEQUENCE, _REFERENCED_SOP_SEQUENCE = "00081198", "00081199"
+_FHIR, _DICOM_JSON = "application/fhir+json", "application/dicom+json"
+
+
+class HttpSender:
+    def __init__(self, destination: DicomwebDestination | FhirDestination) -> None:
+        self._destination = destination
+        self._session: httpx.Client | None = None
+
+    def send(self, message: Message) -> None:
+        (self._transact if self._destination.kind == "fhir" else self._stow)(message)
+
+    def check(self) -> None:
+        try:
+            if self._destination.kind == "fhir":
+                self._request("GET", "/metadata?_summary=true", _FHIR)
+            else:  # a service that only stores may have no search
+                self._request("GET", "/studies?StudyInstanceUID=2.25.0", _DICOM_JSON, tolerated=(400, 405, 501))
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        if self._session:
+            self._session.close()
+        self._session = None
+
+    def _stow(self, message: Message) -> None:
+        boundary = uuid.uuid4().hex
+        body = b"--%b\r\nContent-Type: application/dicom\r\n\r\n%b\r\n--%b--\r\n" % (
+            boundary.encode(),
+            message.payload,
+            boundary.encode(),
+        )
+        kind = f'multipart/related; type="application/dicom"; boundary={boundary}'
+        answer = self._request("POST", "/studies", _DICOM_JSON, body, kind)
+        if (_json(answer).get(_FAILED_SOP_SEQUENCE) or {}).get("Value"):
+            raise DeliveryRefused("the receiver lists the object as failed")
+        if answer.strip() and _REFERENCED_SOP_SEQUENCE.encode() not in answer and message.id.encode() not in answer:
+            raise DeliveryError(f"{self._destination.url}: the answer is not a STOW-RS response")
+
+    def _transact(self, message: Message) -> None:
+        answer = _json(self._request("POST", "", _FHIR, message.payload, _FHIR))
+        if answer.get("type") != "transaction-response":
+            raise DeliveryError(f"{self._destination.url}: the answer is not a transaction-response Bundle")
+        if not all(str(entry.get("response", {}).get("status")).startswith("2") for entry in answer.get("entry", ())):
+            raise DeliveryRefused("the receiver lists a resource as failed")
+
+    def _request(
+        self,
+        method: str,
+        path: str,
+        accept: str,
+        body: bytes | None = None,
+        kind: str = "",
+        tolerated: tuple[int, ...] = (),
+    ) -> bytes:
+        destination = self._destination
+        headers = {"Accept": accept} | ({"Content-Type": kind} if kind else {})
+        try:
+            self._session = self._session or http_client.client(destination.url, destination.tls, destination.timeout_s)
+            if destination.token:
+                headers["Authorization"] = f"Bearer {destination.token.read()}"
+            auth = (destination.username, destination.password.read()) if destination.password else None
+            url = destination.url.rstrip("/") + path
+            status, answer = http_client.fetch(self._session, method, url, content=body, headers=headers, auth=auth)
+        except httpx.LocalProtocolError as error:  # its message would quote the header
+            raise DeliveryError(f"{destination.url}: the token is not fit for an HTTP header") from error
+        except (httpx.HTTPError, ConfigError) as error:
+            raise DeliveryError(f"{destination.url}: {str(error) or type(error).__name__}") from error
+        if not 200 <= status < 300 and status not in tolerated:
+            failure = DeliveryRefused if status in _ABOUT_THE_MESSAGE else DeliveryError
+            raise failure(f"{destination.url}: the receiver answered HTTP {status}")
+        return answer
+
+
+def _json(body: bytes) -> dict[str, Any]:
+    try:
+        value = json.loads(body)
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) else {}

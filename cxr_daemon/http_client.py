@@ -1,0 +1,27 @@
+"""HTTP requests to a service that the configuration names, and to nothing else."""
+
+import time
+from typing import Any
+
+import httpx
+
+from cxr_daemon.config.base import ClientTls
+
+MAX_ANSWER = 16 << 20
+
+
+def client(url: str, tls: ClientTls | None, timeout: float) -> httpx.Client:
+    """Follows no redirect, and ignores proxies in the environment."""
+    verify = (tls or ClientTls()).context() if url.startswith("https:") else False
+    return httpx.Client(verify=verify, timeout=timeout, trust_env=False)
+
+
+def fetch(session: httpx.Client, method: str, url: str, **options: Any) -> tuple[int, bytes]:
+    """The status and body. An answer that trickles on, or has no end, is an httpx.TransportError."""
+    deadline, body = time.monotonic() + 2 * (session.timeout.read or 0), bytearray()
+    with session.stream(method, url, **options) as response:
+        for chunk in response.iter_bytes():
+            body += chunk
+            if len(body) > MAX_ANSWER or time.monotonic() > deadline:
+                raise httpx.ReadError("the answer is too long or too slow")
+    return response.status_code, bytes(body)
