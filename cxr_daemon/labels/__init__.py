@@ -1,0 +1,1 @@
+"""Labels files, as `cxr-daemon validate` and `cxr-train` both read them."""

@@ -1,0 +1,35 @@
+"""Finding a dead destination before a result has to wait for it."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from cxr_daemon.config.destinations import Destination
+from cxr_daemon.config.settings import Config
+from cxr_daemon.delivery import sender_for
+from cxr_daemon.errors import CxrError
+from cxr_daemon.store import findings
+from cxr_daemon.store.database import Database
+
+KIND = "destination"
+
+
+def probe_all(config: Config) -> dict[str, str | None]:
+    """What is wrong with each destination, or None."""
+
+    def probe(destination: Destination) -> str | None:
+        try:
+            brief = destination.model_copy(update={"timeout_s": min(destination.timeout_s, 5)})
+            sender_for(brief, config.listener.ae_title).check()
+        except CxrError as error:
+            return str(error)
+        return None
+
+    with ThreadPoolExecutor(8) as pool:
+        return dict(zip((each.name for each in config.destinations), pool.map(probe, config.destinations), strict=True))
+
+
+def check_destinations(database: Database, config: Config) -> dict[str, int]:
+    errors = {} if config.shadow else probe_all(config)
+    for name, error in errors.items():
+        findings.put(database, KIND, name, {"error": error})
+    findings.keep_only(database, KIND, list(errors))
+    return {"checked": len(errors), "down": sum(map(bool, errors.values()))}
