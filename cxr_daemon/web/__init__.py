@@ -1,0 +1,1 @@
+"""The worklist, its JSON API, and the probes."""

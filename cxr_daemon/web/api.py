@@ -1,0 +1,191 @@
+"""The JSON API. The pages call these same functions, so both show the same data and leave the same audit trail."""
+
+import io
+from typing import Annotated, Any, Literal
+from urllib.parse import quote
+
+from fastapi import APIRouter, Body, HTTPException, Query, Response
+from PIL import Image as Raster
+from pydantic import Field
+
+from cxr_daemon.errors import UnusableImage
+from cxr_daemon.maintenance import destinations, drift
+from cxr_daemon.records import Image
+from cxr_daemon.reporting.overlay import heat_layer
+from cxr_daemon.store import accounts, findings, images, outbox, worklist
+from cxr_daemon.web import quality, shapes
+from cxr_daemon.web.shapes import Before, Number
+from cxr_daemon.web.site import Admin, Reader, Visitor
+
+router = APIRouter(prefix="/api")
+
+PAGE = 50
+PREVIEW_SIDE = 700
+Plain = Annotated[str, Body(embed=True, max_length=200, pattern=r"^[^\x00]*$")]
+
+
+class Selection(shapes.Shape):
+    q: str = Field(
+        "", max_length=200, description="Words that begin words of the name, patient ID or accession number."
+    )
+    state: shapes.State | Literal[""] = ""
+    label: shapes.Class | Literal[""] = ""
+    read: Literal["", "yes", "no"] = ""
+    days: int = Field(0, ge=0, le=10_000, description="Received within this many days; 0 for any time.")
+    after: str = Field("", pattern=r"^([0-5]_-?\d{1,12}(\.\d+)?_\d{1,18})?$")
+
+
+@router.get("/studies")
+def list_studies(visitor: Reader, selection: Annotated[Selection, Query()]) -> shapes.Worklist:
+    """The worklist: unread flagged studies first, by score and waiting time."""
+    database = visitor.site.database
+    since = database.now() - selection.days * 86400 if selection.days else None
+    is_read = {"yes": True, "no": False}.get(selection.read)
+    wanted = worklist.Filter(selection.q, selection.state or None, selection.label or None, is_read, since)
+    parts = selection.after.split("_")
+    after = (int(parts[0]), float(parts[1]), int(parts[2])) if selection.after else None
+    rows, cursor, truncated = worklist.page(database, wanted, after, PAGE)
+    visitor.audit_listing([row.id for row in rows])
+    return shapes.Worklist(
+        studies=[shapes.Listed.of(row) for row in rows],
+        next="_".join(map(str, cursor)) if cursor else None,
+        truncated=truncated,
+        unread_flagged=worklist.unread(database, "flagged"),
+        unread_not_analysed=worklist.unread(database, "not_analysed"),
+    )
+
+
+@router.get("/studies/{study_id}")
+def get_study(visitor: Reader, study_id: Number) -> shapes.Study:
+    """A study with each image's scores, its feedback and its deliveries."""
+    site = visitor.site
+    row, found = worklist.study(site.database, study_id), images.of_study(site.database, study_id)
+    if not (row and found):
+        raise HTTPException(404, "There is no such study.")
+    visitor.audit("view", f"study {study_id}")
+    ids, header = [image.id for image in found], next((i for i in found if i.id == row.image_id), found[-1]).header
+    opinions = worklist.feedback_on(site.database, ids)
+    link = {name: quote(getattr(header, name), safe="") for name in ("study_uid", "accession", "patient_id")}
+    return shapes.Study(
+        **row._mapping,
+        order=shapes.Order.model_validate(header),
+        images=[_shown(image, opinions.get(image.id)) for image in found],
+        deliveries=outbox.of_images(site.database, ids),
+        viewer_url=site.web.viewer_url and site.web.viewer_url.format_map(link),
+    )
+
+
+@router.post("/studies/{study_id}/review", status_code=204)
+def review_study(visitor: Reader, study_id: Number, review: shapes.Review) -> None:
+    """Agree, give the right class, or only mark as read or unread. 409 if the study has changed since it was shown."""
+    image, opinion = _image(visitor, review.image_id), None
+    if review.action not in ("read", "unread"):
+        if not image.verdict or image.verdict.score is None:
+            raise HTTPException(409, "This image has no score to agree or disagree with.")
+        said = image.verdict.label or "normal"
+        label = said if review.action == "agree" else review.action
+        opinion = {"label": label, "agrees": label == said, "user_name": visitor.name}
+    if not worklist.mark(visitor.site.database, study_id, image.id, review.action != "unread", opinion):
+        raise HTTPException(409, "This study has changed since it was shown. Open it again.")
+    visitor.audit("review", f"study {study_id}: {review.action}")
+
+
+@router.get("/images/{image_id}/picture", response_class=Response)
+def get_picture(visitor: Reader, image_id: Number) -> Response:
+    """A JPEG preview; not for diagnosis."""
+    image = _image(visitor, image_id)
+    try:
+        picture = visitor.site.decoders.load(visitor.site.spool.path(image.file or ""), PREVIEW_SIDE)
+    except UnusableImage as error:
+        raise HTTPException(404, "This image has no picture.") from error
+    visitor.audit("picture", f"study {image.study_id}, image {image_id}")
+    return _encoded(Raster.fromarray(picture), "jpeg", quality=90)
+
+
+@router.get("/images/{image_id}/map", response_class=Response)
+def get_map(visitor: Reader, image_id: Number) -> Response:
+    """The activation map as a translucent PNG, to be stretched over the picture."""
+    verdict = _image(visitor, image_id).verdict
+    if verdict is None or verdict.activation is None:
+        raise HTTPException(404, "This image has no activation map.")
+    return _encoded(heat_layer(verdict.activation, (256, 256)), "png", compress_level=1)
+
+
+@router.get("/images")
+def list_unscored(
+    visitor: Admin, outcome: Literal["ignored", "not_analysed"] = "not_analysed", before: Before = None
+) -> list[shapes.ImageResult]:
+    """The newest images that got no score, with the reason. `before` is the last id of the previous page."""
+    found = images.unscored(visitor.site.database, outcome, before, PAGE)
+    visitor.audit("list", "images " + " ".join(str(image.id) for image in found))
+    return [_shown(image) for image in found]
+
+
+@router.get("/quality")
+def get_quality(visitor: Reader, weeks: Annotated[int, Query(ge=1, le=104)] = 8) -> shapes.Quality:
+    """Volume, flag rate, time to result, refusals and agreement; drift; the candidate bundle."""
+    return quality.summarise(visitor.site.database, weeks)
+
+
+@router.post("/drift/accept", status_code=204)
+def accept_drift(visitor: Admin, device: Plain) -> None:
+    """Make a device's recent images its baseline."""
+    if not drift.accept(visitor.site.database, device):
+        raise HTTPException(409, f"A baseline needs {drift.LEAST_RECENT} scored images.")
+    visitor.audit("accept_drift", device)
+
+
+@router.get("/deliveries")
+def get_deliveries(visitor: Admin) -> shapes.Deliveries:
+    """Each destination's queue, and the newest messages in trouble."""
+    database, config = visitor.site.database, visitor.site.config()
+    troubled = outbox.troubled(database, PAGE)
+    visitor.audit_listing([row.study_id for row in troubled])
+    return shapes.Deliveries(
+        destinations=outbox.queues(database, [destination.name for destination in config.destinations]),
+        failed_checks={
+            name: found["error"]
+            for name, found in findings.of_kind(database, destinations.KIND).items()
+            if found["error"]
+        },
+        troubled=troubled,
+        shadow=config.shadow,
+    )
+
+
+@router.post("/deliveries/retry")
+def retry_deliveries(visitor: Admin, destination: Plain) -> int:
+    """Try a destination's failed and waiting messages now. Returns how many."""
+    visitor.audit("retry", destination)
+    return outbox.retry(visitor.site.database, destination)
+
+
+@router.get("/audit")
+def get_audit(visitor: Admin, before: Before = None) -> list[shapes.AuditEntry]:
+    """Who saw and did what, newest first."""
+    return [shapes.AuditEntry.model_validate(row) for row in accounts.trail(visitor.site.database, before, PAGE)]
+
+
+def _image(visitor: Visitor, image_id: int) -> Image:
+    if image := images.get(visitor.site.database, image_id):
+        return image
+    raise HTTPException(404, "There is no such image.")
+
+
+def _shown(image: Image, opinion: Any = None) -> shapes.ImageResult:
+    assert image.verdict
+    return shapes.ImageResult(
+        **vars(image),
+        accession=image.header.accession,
+        modality=image.header.modality,
+        has_picture=bool(image.file and image.thumbprint),
+        has_map=image.verdict.activation is not None,
+        result=shapes.Result.model_validate(image.verdict),
+        feedback=opinion,
+    )
+
+
+def _encoded(raster: Raster.Image, kind: str, **options: int) -> Response:
+    buffer = io.BytesIO()
+    raster.save(buffer, kind, **options)
+    return Response(buffer.getvalue(), media_type=f"image/{kind}")

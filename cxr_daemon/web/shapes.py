@@ -1,0 +1,192 @@
+"""What the API returns, and so what the pages show."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, Self
+
+from fastapi import Path
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from cxr_daemon.records import Header
+
+State = Literal["flagged", "not_flagged", "not_analysed"]
+Class = Literal["covid19", "viral_pneumonia", "other_abnormal", "normal"]
+Time = Annotated[
+    datetime, BeforeValidator(lambda at: datetime.fromtimestamp(at, UTC) if isinstance(at, float | int) else at)
+]
+Number = Annotated[int, Path(ge=1, lt=1 << 62)]
+Before = Annotated[int | None, Field(ge=1, lt=1 << 62)]
+
+
+class Shape(BaseModel):
+    model_config = ConfigDict(from_attributes=True, defer_build=True)
+
+
+class Order(Shape):
+    patient_name: str
+    patient_id: str
+    birth_date: str
+    sex: str
+    accession: str
+    study_uid: str
+    study_date: str
+
+
+class Listed(Shape):
+    id: int
+    order: Order
+    received_at: Time
+    device: str
+    state: State
+    label: str | None
+    score: float | None
+    reason: str | None
+    is_read: bool
+    image_id: int
+
+    @classmethod
+    def of(cls, row: Any) -> Self:
+        return cls(**row._mapping, order=Order.model_validate(Header(**row.header)), reason=row.verdict["reason"])
+
+
+class Worklist(Shape):
+    studies: list[Listed]
+    next: str | None = Field(description="Pass it as `after` for the next page.")
+    truncated: bool = Field(description="The search matches more studies than were looked at.")
+    unread_flagged: int = Field(description="Counted as far as 1000.")
+    unread_not_analysed: int
+
+
+class Result(Shape):
+    outcome: str
+    reason: str | None
+    score: float | None
+    threshold: float | None
+    label: str | None
+    probabilities: dict[str, float] | None
+    member_scores: dict[str, float] | None
+    model: str | None
+
+
+class Feedback(Shape):
+    label: str
+    agrees: bool
+    user_name: str
+    given_at: Time
+
+
+class Delivery(Shape):
+    image_id: int
+    destination: str
+    format: str
+    message_id: str
+    state: str
+    attempts: int
+    last_error: str | None
+    created_at: Time
+    accession: str | None = None
+    study_id: int | None = None
+
+
+class ImageResult(Shape):
+    id: int
+    study_id: int | None
+    accession: str
+    modality: str
+    caller: str
+    received_at: Time
+    withdrawn: bool
+    has_picture: bool
+    has_map: bool
+    result: Result
+    feedback: Feedback | None = None
+
+
+class Study(Shape):
+    id: int
+    order: Order
+    received_at: Time
+    state: State | None = Field(description="Null if every result is withdrawn.")
+    is_read: bool
+    image_id: int | None = Field(description="The deciding image.")
+    images: list[ImageResult]
+    deliveries: list[Delivery]
+    viewer_url: str | None
+
+
+class Review(Shape):
+    image_id: int = Field(ge=1, lt=1 << 62, description="The deciding image, as the reader saw it.")
+    action: Literal["agree", "read", "unread"] | Class = Field(description="A class is the reader's own answer.")
+
+
+class Queue(Shape):
+    destination: str
+    pending: int
+    failed: int
+    oldest_pending_at: Time | None
+    last_delivered_at: Time | None
+    last_error: str | None
+
+
+class Deliveries(Shape):
+    destinations: list[Queue]
+    failed_checks: dict[str, str]
+    troubled: list[Delivery]
+    shadow: bool
+
+
+class Tally(Shape):
+    name: str
+    images: int
+    scored: int
+    flagged: int
+    not_analysed: int
+    ignored: int
+    mean_seconds: float | None
+    slowest_seconds: float | None
+    judged: int
+    agreed: int
+
+
+class Refusal(Shape):
+    outcome: str
+    reason: str
+    images: int
+    by_week: dict[str, int]
+    by_device: dict[str, int]
+
+
+class Drift(Shape):
+    state: Literal["learning", "steady", "drift"]
+    features: dict[str, float]
+    images: int
+
+
+class Comparison(Shape):
+    live: str | None
+    candidate: str
+    images: int
+    both: int
+    only_live: int
+    only_candidate: int
+    judged: int
+    live_right: int
+    candidate_right: int
+
+
+class Quality(Shape):
+    weeks: int
+    total: Tally
+    by_week: list[Tally]
+    by_device: list[Tally]
+    refusals: list[Refusal]
+    drift: dict[str, Drift]
+    candidates: list[Comparison]
+
+
+class AuditEntry(Shape):
+    id: int
+    at: Time
+    user_name: str
+    address: str
+    action: str
+    detail: str
