@@ -1,0 +1,89 @@
+"""The cluster's side: `serve run cxr_daemon.remote.deployment:build replicas=2 token_file=PATH`."""
+
+import asyncio
+import hmac
+import io
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+from ray import serve
+from starlette.requests import Request
+from starlette.responses import Response
+
+from cxr_daemon.config.base import Secret
+from cxr_daemon.inference import DEFAULT_BUNDLE, Analyser, Bundle
+from cxr_daemon.inference.engine import open_engine
+from cxr_daemon.inference.pixels import SIDE
+from cxr_daemon.pipeline.batching import Outputs, run_together
+from cxr_daemon.remote import BUNDLE_HEADER, WRONG_BUNDLE
+from cxr_daemon.verdict import Picture
+
+MAX_BATCH = 32
+
+
+class Arguments(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    token_file: Path
+    """Holds the bearer token that daemons must show. Like `bundle`, it is a path on every node."""
+    bundle: Path | None = None
+    replicas: int = 2
+    engine: Literal["onnx", "keras"] = "onnx"
+    cpus: float = 1
+    gpus: float | None = None
+    """For each replica. Unset: one, if the cluster has any."""
+
+
+class Replica:
+    def __init__(self, arguments: Arguments, on_gpu: bool) -> None:
+        self._authorization = f"Bearer {Secret(file=arguments.token_file).read()}".encode()
+        self._bundle = Bundle.load(arguments.bundle or DEFAULT_BUNDLE)
+        self._engine = open_engine(
+            self._bundle, arguments.engine, "cuda" if on_gpu else "cpu", max(int(arguments.cpus), 1)
+        )
+        Analyser(self._bundle, self._engine).warm_up()
+
+    async def __call__(self, request: Request) -> Response:
+        if not hmac.compare_digest(request.headers.get("authorization", "").encode(), self._authorization):
+            return Response(status_code=401)
+        if request.headers.get(BUNDLE_HEADER) != self._bundle.id:
+            return Response(self._bundle.id, WRONG_BUNDLE)
+        if int(request.headers.get("content-length", 1 << 30)) > (MAX_BATCH + 1) * SIDE * SIDE:
+            return Response(status_code=413)
+        if (batch := _pixels(await request.body())) is None:
+            return Response(status_code=400)
+        body = io.BytesIO()
+        np.savez(body, **await self._run(batch))  # type: ignore[arg-type]
+        return Response(body.getvalue(), media_type="application/octet-stream")
+
+    @serve.batch(max_batch_size=MAX_BATCH, batch_wait_timeout_s=0)
+    async def _run(self, batches: list[Picture]) -> list[Outputs]:
+        return await asyncio.to_thread(run_together, self._engine, batches)
+
+
+def _pixels(body: bytes) -> Picture | None:
+    try:
+        batch = np.lib.format.read_array(io.BytesIO(body))
+    except (ValueError, MemoryError):
+        return None
+    return batch if batch.dtype == np.uint8 and batch.shape[1:] == (SIDE, SIDE) and len(batch) else None
+
+
+def build(arguments: Arguments) -> Any:
+    import ray
+
+    gpus = arguments.gpus
+    if gpus is None:
+        gpus = float(ray.is_initialized() and ray.cluster_resources().get("GPU", 0) > 0)
+    deployment = serve.deployment(
+        Replica,
+        name="cxr-ensemble",
+        num_replicas=arguments.replicas,
+        max_ongoing_requests=2 * MAX_BATCH,
+        health_check_period_s=2,
+        ray_actor_options={"num_cpus": arguments.cpus, "num_gpus": gpus},
+        logging_config={"enable_access_log": False},
+    )
+    return deployment.bind(arguments, gpus > 0)
