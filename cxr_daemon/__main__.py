@@ -1,0 +1,3 @@
+from cxr_daemon.cli import main
+
+main()

@@ -1,0 +1,84 @@
+"""What commands share: the configuration option, the store, and output."""
+
+import contextlib
+import json
+import os
+import pwd
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+if TYPE_CHECKING:
+    from cxr_daemon.config.settings import Config
+    from cxr_daemon.store.database import Database
+    from cxr_daemon.store.spool import Spool
+
+T = TypeVar("T")
+
+DEFAULT_CONFIG = Path("/etc/cxr-daemon/config.toml")
+
+ConfigFile = Annotated[Path, typer.Option("--config", "-c", envvar="CXR_DAEMON_CONFIG", help="The configuration file.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+
+
+def site_config(path: Path) -> "Config":
+    """Root becomes the owner of the data folder, so that it leaves no file there that the service cannot open."""
+    from cxr_daemon.config.loading import load_config
+
+    config = load_config(path)
+    if os.geteuid() == 0 and config.data_dir.exists() and (folder := config.data_dir.stat()).st_uid:
+        with contextlib.suppress(KeyError):
+            os.environ["HOME"] = pwd.getpwuid(folder.st_uid).pw_dir
+        os.setgroups([])
+        os.setgid(folder.st_gid)
+        os.setuid(folder.st_uid)
+    return config
+
+
+@contextlib.contextmanager
+def site(path: Path, create: bool = False) -> Iterator[tuple["Config", "Database", "Spool"]]:
+    from cxr_daemon.store.opening import open_store
+
+    config = site_config(path)
+    with open_store(config, create) as (database, spool):
+        yield config, database, spool
+
+
+def audit(database: "Database", action: str, detail: str = "") -> None:
+    from cxr_daemon.store import accounts
+
+    name = os.environ.get("SUDO_USER") or os.environ.get("USER") or str(os.getuid())
+    accounts.record(database, f"shell:{name}", "local", action, detail)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value), flush=True)
+
+
+def print_table(titles: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    """Cells stay text: neither Rich's markup nor a terminal's escapes get through."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    table = Table(
+        *(Column(title, overflow="fold") for title in titles), box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False
+    )
+    for row in rows:
+        table.add_row(
+            *(Text("".join(c if c.isprintable() else "?" for c in str("" if cell is None else cell))) for cell in row)
+        )
+    Console(width=None if sys.stdout.isatty() else 240).print(table)
+
+
+def with_progress(items: Iterable[T], total: int) -> Iterable[T]:
+    if not sys.stderr.isatty():
+        return items
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(items, "Analysing", total, console=Console(stderr=True), transient=True)

@@ -1,0 +1,170 @@
+"""The wiring: opens the stages that this host's roles need, and starts, reloads and drains them."""
+
+import contextlib
+import operator
+import socket
+import threading
+from typing import Self
+
+import structlog
+
+from cxr_daemon import __version__
+from cxr_daemon.config.settings import Config
+from cxr_daemon.crew import Crew
+from cxr_daemon.delivery.courier import Courier
+from cxr_daemon.errors import ConfigError, StoreError
+from cxr_daemon.imaging.decoders import DecoderPool
+from cxr_daemon.intake.listener import Listener
+from cxr_daemon.maintenance.scheduler import scheduled
+from cxr_daemon.pipeline.models import Models, load_models
+from cxr_daemon.pipeline.warm_up import warm_up
+from cxr_daemon.pipeline.worker import Worker
+from cxr_daemon.store.leases import RENEW_EVERY, Leases
+from cxr_daemon.store.opening import exclusive, open_store
+
+log = structlog.get_logger()
+
+FIXED_AT_START = (
+    "data_dir",
+    "database_url",
+    "database_password",
+    "roles",
+    "listener.host",
+    "listener.port",
+    "model.workers",
+    "web",
+)
+DRAIN = 10.0
+"""The longest wait for each of the listener, the workers and the couriers. What is left stays queued."""
+
+
+class Daemon:
+    def __init__(self, config: Config, decoders: DecoderPool) -> None:
+        self.config, self._decoders = config, decoders
+        self._crew = Crew()
+        self._stop_work, self._stop_all = threading.Event(), threading.Event()
+        self._listener: Listener | None = None
+        self._models: Models | None = None
+        self._couriers: list[Courier] = []
+        self._workers: list[Worker] = []
+        self._ready = False
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as stack:
+            self._open(stack)
+            stack.callback(self._drain)
+            self._start()
+            self._exit = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exit.close()
+
+    def reload(self, config: Config) -> None:
+        """All or nothing: whatever can fail happens before anything is swapped."""
+        for key in FIXED_AT_START:
+            if operator.attrgetter(key)(config) != operator.attrgetter(key)(self.config):
+                raise ConfigError(f"a change of {key} needs a restart")
+        self._adopt(config)
+        self._start_couriers()
+
+    def problem(self) -> str | None:
+        """What only a restart can mend."""
+        if self._crew.lost:
+            return f"the thread {self._crew.lost[0]} has died"
+        held = self._leases.longest_held()
+        return f"a worker has been stuck for {held:.0f} s" if held > self.config.limits.stuck_after_s else None
+
+    def summary(self) -> dict[str, object]:
+        config, models = self.config, self._models
+        facts: dict[str, object] = {"version": __version__, "roles": config.roles, "shadow": config.shadow}
+        if self._listener:
+            facts["dicom"] = f"{config.listener.ae_title}@{config.listener.host}:{config.listener.port}"
+        if models:
+            live = models.live
+            facts |= {"model": live.bundle.id, "threshold": live.threshold, "device": live.engine.device}
+            facts |= {"engine": "ray" if config.model.ray else config.model.engine, "workers": models.workers}
+        return facts
+
+    def _open(self, stack: contextlib.ExitStack) -> None:
+        config = self.config
+        stack.enter_context(exclusive(config))
+        self._database, self._spool = stack.enter_context(open_store(config))
+        ports = f"{config.listener.host}:{config.listener.port}:{config.web and config.web.port}"
+        self._leases = Leases(self._database, f"{socket.gethostname()} {ports} {','.join(config.roles)}")
+        if "listen" in config.roles:
+            self._listener = stack.enter_context(
+                contextlib.closing(Listener(self._database, self._spool, lambda: self.config))
+            )
+        if config.web:
+            from cxr_daemon.web.server import WebServer
+
+            self._web = WebServer(self._database, self._spool, lambda: self.config, self.problem, lambda: self._ready)
+            stack.callback(self._web.close)
+        self._adopt(config)
+        self._decoders.wait_until_ready()
+        self._leases.recover()
+        stack.enter_context(scheduled(self._database, self._spool, lambda: self.config))
+
+    def _adopt(self, config: Config) -> None:
+        models = load_models(config.model) if "analyse" in config.roles else None
+        if models:
+            warm_up(config, models)
+        sending = config.destinations if "deliver" in config.roles and not config.shadow else []
+        couriers = [Courier(destination, config.listener.ae_title, self._leases) for destination in sending]
+        if self._listener:
+            self._listener.use_tls(config.listener.tls)
+        for courier in self._couriers:
+            courier.stop()
+        self._decoders.max_pixels, self._decoders.timeout = config.limits.max_pixels, config.limits.decode_timeout_s
+        self.config, self._models, self._couriers = config, models, couriers
+
+    def _start(self) -> None:
+        self._crew.start("leases", self._renew_leases)
+        if not self._database.is_sqlite:
+            self._crew.start("notifications", lambda: self._database.relay_notifications(self._stop_all))
+        self._start_couriers()
+        for number in range(self._models.workers if self._models else 0):
+            worker = Worker(
+                self._leases, self._spool, self._decoders, lambda: self.config, self._current_models, self._stop_work
+            )
+            self._workers.append(worker)
+            self._crew.start(f"worker {number}", worker.run)
+        if self._listener:
+            self._crew.start("listener", self._listener.run)
+        self._ready = True
+        if self.config.web:
+            self._crew.start("web", self._web.run)
+
+    def _start_couriers(self) -> None:
+        for courier in self._couriers:
+            self._crew.start(f"courier {courier.name}", courier.run)
+
+    def _current_models(self) -> Models:
+        assert self._models
+        return self._models
+
+    def _renew_leases(self) -> None:
+        while not self._stop_all.wait(RENEW_EVERY):
+            with contextlib.suppress(StoreError):  # the holders find out, and say so
+                self._leases.renew(self.config.limits.stuck_after_s)
+
+    def _drain(self) -> None:
+        self._ready = False
+        if self._listener:
+            self._listener.stop(DRAIN)
+        self._stop_work.set()
+        self._database.ring_all()
+        self._crew.join("worker", DRAIN / 2)
+        for worker in self._workers:
+            worker.quit()
+        self._crew.join("worker", DRAIN / 2)
+        self._stop_all.set()
+        for courier in self._couriers:
+            courier.stop(drain=True)
+        if self.config.web:
+            self._web.stop()
+        self._crew.join("", DRAIN / 2)
+        for courier in self._couriers:
+            courier.stop()
+        self._crew.join("courier", DRAIN / 2)

@@ -1,0 +1,78 @@
+"""A PACS and a RIS that keep what they get, with its time of arrival."""
+
+import contextlib
+import socket
+import socketserver
+import ssl
+import threading
+import time
+from typing import Any, NamedTuple
+
+from pynetdicom import evt
+
+from cxr_daemon import dicom_transport
+from cxr_daemon.delivery.dicom import SOP_CLASSES
+from cxr_daemon.delivery.mllp import frame, read_frames
+from cxr_daemon.errors import DeliveryError
+
+HOST = "127.0.0.1"
+
+
+class Arrival(NamedTuple):
+    at: float
+    """By `time.monotonic`."""
+    payload: bytes
+
+
+def free_port() -> int:
+    with socket.create_server((HOST, 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class Pacs:
+    def __init__(self, port: int = 0, tls: ssl.SSLContext | None = None) -> None:
+        self.arrivals: list[Arrival] = []
+        self._entity = dicom_transport.application_entity("PACS", 30)
+        for sop_class in (dicom_transport.VERIFICATION, *SOP_CLASSES.values()):
+            self._entity.add_supported_context(sop_class, ["1.2.840.10008.1.2.1", "1.2.840.10008.1.2"])
+        handlers: Any = [
+            (evt.EVT_CONN_OPEN, lambda event: dicom_transport.tune(event.assoc, 30)),
+            (evt.EVT_C_STORE, self.store),
+        ]
+        server = self._entity.start_server((HOST, port), block=False, ssl_context=tls, evt_handlers=handlers)
+        assert server
+        self.port: int = server.server_address[1]
+
+    def store(self, event: evt.Event) -> int:
+        self.arrivals.append(Arrival(time.monotonic(), event.encoded_dataset()))
+        return 0
+
+    def close(self) -> None:
+        self._entity.shutdown()
+
+
+class Ris(socketserver.ThreadingTCPServer):
+    allow_reuse_address = daemon_threads = True
+
+    def __init__(self, port: int = 0) -> None:
+        super().__init__((HOST, port), socketserver.BaseRequestHandler)
+        self.arrivals: list[Arrival] = []
+        self.port: int = self.server_address[1]
+        threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True).start()
+
+    def finish_request(self, request: Any, client_address: object) -> None:
+        with contextlib.suppress(OSError, DeliveryError):
+            for message in read_frames(request, time.monotonic() + 3600, limit=1 << 30):
+                self.arrivals.append(Arrival(time.monotonic(), message))
+                self.answer(request, message.split(b"|")[9])
+
+    def answer(self, connection: socket.socket, control_id: bytes) -> None:
+        connection.sendall(ack(control_id))
+
+    def close(self) -> None:
+        self.shutdown()
+        self.server_close()
+
+
+def ack(control_id: bytes, code: bytes = b"AA") -> bytes:
+    return frame(b"MSH|^~\\&|RIS||||||ACK^R01|%b|P|2.5.1\rMSA|%b|%b\r" % (control_id, code, control_id))

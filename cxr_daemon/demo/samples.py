@@ -1,0 +1,80 @@
+"""What the demo sends, and how."""
+
+from collections.abc import Iterator
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import pydicom
+from pydicom import uid
+from pydicom.dataset import Dataset, FileMetaDataset
+from pynetdicom import build_context, evt
+
+from cxr_daemon import dicom_transport
+from cxr_daemon.demo.receivers import HOST
+from cxr_daemon.errors import CxrError
+from cxr_daemon.imaging import load_picture
+from cxr_daemon.imaging.dicomfile import is_raster
+
+CALLER = "DEMO"
+
+
+def wg04(name: str) -> Dataset:
+    """A DICOM WG-04 sample from the pydicom-data package."""
+    return pydicom.dcmread(str(files("data_store") / "data" / f"{name}.dcm"))
+
+
+def as_new_study(dataset: Dataset, **attributes: object) -> Dataset:
+    dataset.StudyInstanceUID, dataset.SeriesInstanceUID, dataset.SOPInstanceUID = (uid.generate_uid() for _ in range(3))
+    dataset.file_meta.MediaStorageSOPInstanceUID = dataset.SOPInstanceUID
+    dataset.SpecificCharacterSet = "ISO_IR 192"
+    for keyword, value in attributes.items():
+        setattr(dataset, keyword, value)
+    return dataset
+
+
+def built_in() -> Iterator[tuple[str, Dataset]]:
+    samples = [
+        ("Chest, uncompressed", "RG1_UNCR", {}),
+        ("Chest, JPEG 2000", "RG1_J2KR", {}),
+        ("Leg", "RG3_J2KR", {}),
+        ("Leg, tagged as a chest", "RG3_J2KR", {"BodyPartExamined": "CHEST"}),
+    ]
+    for number, (title, name, changes) in enumerate(samples, 1):
+        identity = {
+            "PatientName": f"Demo^Sample {number}",
+            "PatientID": f"DEMO{number}",
+            "AccessionNumber": f"A100{number}",
+        }
+        yield title, as_new_study(wg04(name), **identity, **changes)
+
+
+def from_file(path: Path) -> Dataset:
+    """A DICOM file as it is, or a picture as a Secondary Capture."""
+    if is_raster(path):
+        dataset = Dataset()
+        dataset.file_meta = FileMetaDataset()
+        dataset.set_pixel_data(load_picture(path, side=1000), "MONOCHROME2", 8)
+        return as_new_study(
+            dataset, SOPClassUID=uid.SecondaryCaptureImageStorage, Modality="DX", PatientName=path.stem[:60]
+        )
+    dataset = pydicom.dcmread(path, force=True)
+    if not (dataset.get("SOPClassUID") and dataset.get("SOPInstanceUID")):
+        raise CxrError("the file is not a DICOM object, a PNG or a JPEG")
+    if "TransferSyntaxUID" not in dataset.file_meta:
+        implicit = dataset.original_encoding[0]
+        dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
+    return dataset
+
+
+def store(dataset: Dataset, port: int, caller: str = CALLER, **options: Any) -> Dataset:
+    """C-STORE to a daemon on loopback. Returns the status, which is empty if there was no answer."""
+    context = build_context(dataset.SOPClassUID, dataset.file_meta.TransferSyntaxUID)
+    handlers: Any = [(evt.EVT_CONN_OPEN, lambda event: dicom_transport.tune(event.assoc, 30))]
+    association = dicom_transport.application_entity(caller, 30).associate(
+        HOST, port, [context], "CXRAI", evt_handlers=handlers, **options
+    )
+    try:
+        return association.send_c_store(dataset) if association.is_established else Dataset()
+    finally:
+        association.release()

@@ -1,0 +1,143 @@
+"""`cxr-daemon demo`."""
+
+import contextlib
+import functools
+import io
+import json
+import signal
+import subprocess
+import sys
+import tempfile
+import textwrap
+import threading
+import time
+import webbrowser
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import pydicom
+from pydicom.dataset import Dataset
+
+from cxr_daemon.cli.common import print_table
+from cxr_daemon.config.loading import load_config
+from cxr_daemon.demo import samples
+from cxr_daemon.demo.receivers import HOST, Pacs, Ris, free_port
+from cxr_daemon.errors import CxrError
+from cxr_daemon.pipeline.files import walk
+from cxr_daemon.reporting.wording import NOTICE, summary
+from cxr_daemon.store import accounts, images, outbox, statistics
+from cxr_daemon.store.database import Database
+from cxr_daemon.store.opening import open_store
+
+_CONFIG = """
+data_dir = "data"
+listener = {{ port = {dicom}, allowed_callers = ["{caller}"] }}
+web = {{ port = {web} }}
+destinations = [
+    {{ name = "pacs", kind = "dicom", host = "{host}", port = {pacs}, ae_title = "PACS" }},
+    {{ name = "ris", kind = "hl7", host = "{host}", port = {ris} }},
+]
+"""
+
+
+def run(paths: list[Path], keep: bool) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cxr-demo-")))
+        pacs, ris = stack.enter_context(contextlib.closing(Pacs())), stack.enter_context(contextlib.closing(Ris()))
+        dicom, web, config = free_port(), free_port(), folder / "config.toml"
+        config.write_text(
+            _CONFIG.format(dicom=dicom, web=web, pacs=pacs.port, ris=ris.port, host=HOST, caller=samples.CALLER)
+        )
+        print("Starting a daemon, a PACS and a RIS on loopback...", flush=True)
+        ready = stack.enter_context(_daemon(config))
+        print(f"The model {ready['model']} is running on {ready['device']}.\n")
+        database, _ = stack.enter_context(open_store(load_config(config)))
+        rows = [(title, *_send(load, dicom, database, pacs, ris)) for title, load in _inputs(paths)]
+        print_table(("Image", "Outcome", "Score", "Detail", "Came back", "C-STORE to last result"), rows)
+        _show_messages(pacs, ris)
+        if keep:
+            _keep_running(database, dicom, web)
+        else:
+            print("To see the worklist: cxr-daemon demo --keep")
+
+
+def _inputs(paths: list[Path]) -> Iterator[tuple[str, Callable[[], Dataset]]]:
+    if paths:
+        return ((str(path), functools.partial(samples.from_file, path)) for path in walk(paths))
+    return ((title, dataset.copy) for title, dataset in samples.built_in())
+
+
+@contextlib.contextmanager
+def _daemon(config: Path) -> Iterator[dict[str, str]]:
+    """Yields its `ready` event."""
+    log = config.with_suffix(".log")
+    command = [sys.executable, "-m", "cxr_daemon", "serve", "--config", str(config)]
+    with log.open("w") as output, subprocess.Popen(command, stderr=output) as process:
+        try:
+            while not (
+                ready := [
+                    line for line in log.read_text().splitlines(True) if '"ready"' in line and line.endswith("\n")
+                ]
+            ):
+                if process.poll() is not None:
+                    raise CxrError(f"the daemon did not start: {log.read_text().strip()}")
+                time.sleep(0.05)
+            yield json.loads(ready[0])
+        finally:
+            process.terminate()
+
+
+def _send(load: Callable[[], Dataset], port: int, database: Database, pacs: Pacs, ris: Ris) -> tuple[str, ...]:
+    try:
+        dataset = load()
+        start = time.monotonic()
+        status = samples.store(dataset, port)
+    except Exception as error:  # noqa: BLE001 - a user's file may be anything, and the others should still go
+        return "Not sent", "", str(error) if isinstance(error, CxrError) else "the file cannot be read as DICOM"
+    if status.get("Status") != 0:
+        return "Refused", "", status.get("ErrorComment", "its class or encoding is not accepted")
+    while statistics.backlog(database)[0] or any(queue.pending for queue in outbox.queues(database, [])):
+        if time.monotonic() > start + 90:
+            raise CxrError("the daemon gave no result within 90 s")
+        time.sleep(0.1)
+    arrived = {
+        name: peer.arrivals[-1].at
+        for name, peer in (("SR", pacs), ("ORU", ris))
+        if peer.arrivals and peer.arrivals[-1].at > start
+    }
+    found = images.with_uid(database, dataset.SOPInstanceUID)
+    result = summary(found[-1].verdict) if found and found[-1].verdict else ("", "", "")
+    return (
+        *result,
+        ", ".join(arrived) or "nothing",
+        f"{(max(arrived.values()) - start) * 1000:.0f} ms" if arrived else "",
+    )
+
+
+def _show_messages(pacs: Pacs, ris: Ris) -> None:
+    if pacs.arrivals:
+        report = pydicom.dcmread(io.BytesIO(pacs.arrivals[0].payload))
+        print(f"\nThe PACS's first object, a {report.SOPClassUID.name.removesuffix(' Storage')}, says:")
+        print(
+            textwrap.fill(
+                [item.value for item in report.iterall() if item.keyword == "TextValue"][-1],
+                110,
+                initial_indent="  ",
+                subsequent_indent="  ",
+            )
+        )
+    if ris.arrivals:
+        print("\nThe RIS's first message:")
+        print(textwrap.indent(ris.arrivals[0].payload.decode().replace("\r", "\n"), "  "), end="")
+    print(f"\n{NOTICE}")
+
+
+def _keep_running(database: Database, dicom: int, web: int) -> None:
+    token = accounts.open_session(database, "demo", accounts.LINK_ROLE, 3600, idles_out=False)
+    link = f"http://{HOST}:{web}/sign-in/link/{token}"
+    print(f"\nThe worklist (this link signs in once): {link}")
+    print(f"Send more with: storescu -aet {samples.CALLER} -aec CXRAI {HOST} {dicom} FILE")
+    print("Ctrl-C stops the demo and deletes its data.", flush=True)
+    webbrowser.open(link)
+    threading.Event().wait()

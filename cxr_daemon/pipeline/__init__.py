@@ -1,0 +1,1 @@
+"""The wiring between the stages: from a claimed job to its result and its messages."""

@@ -1,0 +1,98 @@
+"""The daemon's screening, decoding and verdict, for files on disk."""
+
+import contextlib
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cxr_daemon.errors import UnusableImage
+from cxr_daemon.imaging.decoders import DecoderPool
+from cxr_daemon.records import Header
+from cxr_daemon.verdict import Outcome, Verdict
+
+if TYPE_CHECKING:
+    from cxr_daemon.config.settings import Config
+    from cxr_daemon.inference import Analyser
+
+
+@dataclass(frozen=True)
+class Result:
+    path: Path
+    verdict: Verdict
+    model: str
+    header: Header | None
+
+
+def walk(paths: Iterable[Path]) -> Iterator[Path]:
+    """Each path, or for a folder all that is under it, in order, but for hidden files. An unreadable folder is kept."""
+    for path in paths:
+        try:
+            inside = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
+        except OSError:
+            yield path
+        else:
+            yield from walk(entry for entry in inside if not _loops(entry))
+
+
+def _loops(entry: Path) -> bool:
+    return entry.is_symlink() and any(
+        os.path.realpath(entry) == os.path.realpath(parent) for parent in entry.absolute().parents
+    )
+
+
+class FileAnalyser(contextlib.closing["FileAnalyser"]):
+    """Its decoders start at once, while the caller and the model are still loading."""
+
+    def __init__(self, files: int) -> None:
+        super().__init__(self)
+        self.decoders = DecoderPool(64, eager=min(files, 2))
+
+    def analyse(self, config: "Config", paths: Iterable[Path]) -> Iterator[Result]:
+        """Results in the order of the paths, with only a few files in work at a time."""
+        from cxr_daemon.pipeline.models import load_models
+
+        self.decoders.max_pixels, self.decoders.timeout = config.limits.max_pixels, config.limits.decode_timeout_s
+        models = load_models(config.model.model_copy(update={"candidate": None}))
+        with ThreadPoolExecutor(models.workers) as pool:
+            running: deque[Future[Result]] = deque()
+            for path in paths:
+                running.append(pool.submit(self._analyse, config, models.live, path))
+                if len(running) > 2 * models.workers:
+                    yield running.popleft().result()
+            yield from (future.result() for future in running)
+
+    def close(self) -> None:
+        self.decoders.close()
+
+    def _analyse(self, config: "Config", analyser: "Analyser", path: Path) -> Result:
+        from cxr_daemon.intake.eligibility import screen, screen_date
+
+        header = None
+        try:
+            header = _header(path)
+            if header and (ignored := screen(header, config.eligibility) or screen_date(header, config.eligibility)):
+                return Result(path, ignored, analyser.bundle.id, header)
+            if path.stat().st_size > config.limits.max_object_mb << 20:
+                raise UnusableImage("too_large", f"the file is over the limit of {config.limits.max_object_mb} MB")
+            verdict = analyser.analyse([self.decoders.load(path)])[0]
+        except UnusableImage as error:
+            verdict = Verdict(Outcome.NOT_ANALYSED, error.reason, error.code)
+        except OSError as error:
+            verdict = Verdict(Outcome.NOT_ANALYSED, f"the file cannot be read: {error.strerror}", "file_error")
+        return Result(path, verdict, analyser.bundle.id, header)
+
+
+def _header(path: Path) -> Header | None:
+    from cxr_daemon.imaging.dicomfile import is_raster, read_header
+    from cxr_daemon.intake.header import header_of
+
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise UnusableImage("file_error", "it is not a regular file")
+    if is_raster(path):
+        return None
+    with path.open("rb") as file:
+        return header_of(read_header(file)[0])
