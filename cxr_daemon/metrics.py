@@ -10,3 +10,22 @@ RESENDS = Counter("cxr_resends", "Images that had a result already")
 REFUSALS = Counter("cxr_refusals", "Associations and objects that the listener refused", ["reason"])
 DELIVERIES = Counter("cxr_deliveries", "Tries at delivery", ["destination", "result"])
 ERRORS = Counter("cxr_errors", "Failures inside the daemon", ["part"])
+
+# A series must exist at zero before Prometheus can see it rise.
+for _reason in (
+    "caller",
+    "address",
+    "called",
+    "busy",
+    "tls",
+    "disk",
+    "database",
+    "internal",
+    "unreadable",
+    "too_large",
+):
+    REFUSALS.labels(_reason)
+for _part in ("store", "engine", "analysis", "job", "web"):
+    ERRORS.labels(_part)
+for _reason in ("failed", "decoder_crash", "decoder_timeout", "file_error"):
+    IMAGES.labels("not_analysed", _reason)

@@ -17,8 +17,8 @@ def display(dataset: Dataset, stored: NDArray[Any]) -> Picture:
     values = _modality(dataset, stored.astype(np.float32))
     body = _body(stored, _padding(dataset, stored))
     shown = _voi(dataset, values)
-    if shown is None and stored.dtype == np.uint8 and (dataset.get("BitsStored") or 8) == 8:
-        shown = stored / np.float32(255)
+    if shown is None and stored.dtype == np.uint8 and 0 <= values.min() <= values.max() < 256:
+        shown = np.minimum(values / 255, 1)  # eight bits with no window are ready to show
     if shown is None or not _shows_detail(shown[body]):
         shown = _own_range(values, body)
     inverted = dataset.get("PhotometricInterpretation") == "MONOCHROME1"

@@ -94,7 +94,7 @@ def _layout(version: str, accession_fields: tuple[str, ...], scored: bool, flagg
         ),
         *[("TQ1", {1: "1", 9: "{priority}"})] * (version >= "2.5"),
         *(
-            ("OBX", {1: str(number), 2: kind, 3: _coded(code), 5: value, 8: flag, 11: "{observation_status}"})
+            ("OBX", {1: str(number), 2: kind, 3: _coded(code), 4: "1", 5: value, 8: flag, 11: "{observation_status}"})
             for number, (kind, code, value, flag) in enumerate(observations, 1)
         ),
     ]

@@ -10,9 +10,10 @@ from cxr_daemon.reporting import wording
 
 
 def _person(name: str) -> str:
-    group = next((group for group in name.split("=") if group.strip("^")), "")
-    family, *rest = group.split("^")
-    return ", ".join(filter(None, (family, " ".join(filter(None, rest))))) or "No name"
+    """Family, Given; for each of the name's scripts, which DICOM separates with "="."""
+    groups = (group.split("^") for group in name.split("="))
+    shown = (", ".join(filter(None, (family, " ".join(filter(None, rest))))) for family, *rest in groups)
+    return "=".join(shown).rstrip("=") or "No name"
 
 
 def _age(time: datetime) -> str:

@@ -1,0 +1,244 @@
+"""Receivers' habits and faults, over real sockets."""
+
+import contextlib
+import http.server
+import json
+import socket
+import threading
+
+import pytest
+from pydicom import uid
+
+from cxr_daemon import reporting
+from cxr_daemon.delivery import courier, sender_for
+from cxr_daemon.demo.receivers import Pacs, Ris, ack, free_port
+from cxr_daemon.errors import DeliveryError, DeliveryRefused
+from cxr_daemon.records import Report
+from cxr_daemon.store import outbox
+from tests.support.bench import FLAGGED, configuration, header
+from tests.support.images import parsed
+from tests.support.needs import program
+from tests.support.servers import running
+from tests.support.site import dicom, mllp
+from tests.support.waiting import until
+
+
+@contextlib.contextmanager
+def sending(settings):
+    """Yields a function that sends a new message, or a given one, and says how that ended."""
+    destination = configuration(destinations=[settings]).destinations[0]
+
+    def send(message=None):
+        send.last = message or reporting.messages(Report(header(), FLAGGED), destination)[0]
+        try:
+            sender.send(send.last)
+        except DeliveryError as error:
+            send.error = str(error)
+            return "refused" if isinstance(error, DeliveryRefused) else "deferred"
+        return "delivered"
+
+    with contextlib.closing(sender_for(destination, "CXRAI")) as sender:
+        yield send
+
+
+def trickle(connection, data):
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    for byte in data:
+        connection.sendall(bytes([byte]))
+
+
+ANSWERS = {
+    "commit accept": (lambda c, n: c.sendall(ack(n, b"CA")), "delivered"),
+    "split": (lambda c, n: trickle(c, ack(n)), "delivered"),
+    "line feeds": (lambda c, n: c.sendall(ack(n).replace(b"\rMSA", b"\r\nMSA")), "delivered"),
+    "two acks": (lambda c, n: c.sendall(ack(n, b"CA") + ack(n)), "delivered"),
+    "another's first": (lambda c, n: c.sendall(ack(b"1", b"AE") + ack(n)), "delivered"),
+    "then hangs up": (lambda c, n: (c.sendall(ack(n)), c.shutdown(socket.SHUT_RDWR)), "delivered"),
+    "error": (
+        lambda c, n: c.sendall(ack(n + b"|Erika is unknown", b"AE").replace(b"|Erika is unknown|P", b"|P")),
+        "refused",
+    ),
+    "reject with no id": (lambda c, _: c.sendall(ack(b"", b"AR")), "refused"),
+    "wrong id": (lambda c, _: c.sendall(ack(b"1")), "deferred"),
+    "accept with no id": (lambda c, _: c.sendall(ack(b"")), "deferred"),
+    "silence": (lambda *_: None, "deferred"),
+    "hangs up": (lambda c, _: c.shutdown(socket.SHUT_RDWR), "deferred"),
+    "no end": (lambda c, _: c.sendall(b"\x0b" + b"x" * 3_000_000), "deferred"),
+}
+
+
+@pytest.mark.parametrize("case", ANSWERS)
+def test_mllp_answers(ris, case):
+    ris.answer, expected = ANSWERS[case]
+    with sending(mllp(ris.port, timeout_s=0.5 if expected == "deferred" else 30)) as send:
+        assert [send(), send()] == [expected] * 2
+        assert "Erika" not in getattr(send, "error", "")
+
+
+def test_a_late_ack_is_not_taken_for_the_next_messages(ris):
+    late = threading.Event()
+    ris.answer = lambda connection, number: (late.wait(), connection.sendall(ack(number)))
+    with sending(mllp(ris.port, timeout_s=1)) as send:
+        assert send() == "deferred"
+        ris.answer = lambda connection, number: connection.sendall(ack(number, b"AE"))
+        late.set()
+        assert send() == "refused"
+
+
+class Moody(Pacs):
+    status = 0
+
+    def store(self, event):
+        if self.status == "hang":
+            until(lambda: self.status != "hang")
+        if self.status == "abort":
+            event.assoc.abort()
+        return self.status if isinstance(self.status, int) else 0
+
+
+@pytest.mark.parametrize(
+    ("status", "expected"),
+    [
+        (0xB000, "delivered"),
+        (0xB006, "delivered"),
+        (0xB007, "delivered"),
+        (0xA700, "deferred"),
+        (0xA900, "refused"),
+        (0xC000, "refused"),
+        (0x0107, "refused"),
+        ("hang", "deferred"),
+        ("abort", "deferred"),
+    ],
+)
+def test_c_store_answers(status, expected):
+    with contextlib.closing(Moody()) as pacs, sending(dicom(pacs.port, timeout_s=2)) as send:
+        pacs.status = status
+        assert send() == expected
+        pacs.status = 0
+        assert send() == "delivered"
+
+
+def test_an_old_pacs_that_takes_only_implicit_vr(tmp_path):
+    port = free_port()
+    with running([program("storescp"), "+xi", "-od", tmp_path, port], port), sending(dicom(port)) as send:
+        assert send() == "delivered"
+    (stored,) = (parsed(path.read_bytes()) for path in tmp_path.iterdir())
+    assert (stored.file_meta.TransferSyntaxUID, stored.SOPInstanceUID) == (uid.ImplicitVRLittleEndian, send.last.id)
+    assert stored.ContentSequence == parsed(send.last.payload).ContentSequence
+
+
+def test_a_pacs_without_the_class_says_so(pacs):
+    pacs._entity._servers[0].contexts[:] = pacs._entity._servers[0].contexts[:1]
+    with sending(dicom(pacs.port)) as send:
+        assert send() == "refused"
+        assert "Comprehensive 3D SR" in send.error
+
+
+@pytest.mark.parametrize("kind", [dicom, mllp])
+def test_down_or_mute(kind):
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        for port in (free_port(), mute.getsockname()[1]):
+            with sending(kind(port, timeout_s=0.3)) as send:
+                assert send() == "deferred"
+
+
+class FhirServer(http.server.ThreadingHTTPServer):
+    """Keeps resources by their address, as a FHIR server does."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), FhirHandler)
+        self.resources, self.status, self.port = {}, 200, self.server_address[1]
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def close(self):
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, *_):
+        pass
+
+
+class FhirHandler(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        entries = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["entry"]
+        self.server.authorization = self.headers["Authorization"]
+        self.server.resources |= {entry["request"]["url"]: entry["resource"] for entry in entries}
+        self.send_response(abs(self.server.status))
+        self.end_headers()
+        answer = {"type": "transaction-response", "entry": [{"response": {"status": "201 Created"}} for _ in entries]}
+        self.wfile.write(json.dumps(answer).encode() if self.server.status > 0 else b"<html>Sign in</html>")
+
+
+def fhir(port, scheme="http", **more):
+    return {"name": "fhir", "kind": "fhir", "url": f"{scheme}://127.0.0.1:{port}/fhir"} | more
+
+
+def test_a_fhir_retry_creates_nothing_twice(tmp_path):
+    (tmp_path / "token").write_text("secret\r\n")
+    with (
+        contextlib.closing(FhirServer()) as server,
+        sending(fhir(server.port, token={"file": str(tmp_path / "token")})) as send,
+    ):
+        send.last = None
+        for server.status, expected in (
+            (503, "deferred"),
+            (401, "deferred"),
+            (302, "deferred"),
+            (-200, "deferred"),
+            (422, "refused"),
+            (200, "delivered"),
+        ):
+            assert send(send.last) == expected
+    assert sorted(address.split("/")[0] for address in server.resources) == [
+        "DiagnosticReport",
+        "Observation",
+        "Observation",
+    ]
+    assert server.authorization == "Bearer secret"
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")  # the test servers' side of a failed handshake
+@pytest.mark.parametrize("kind", ["dicom", "hl7", "fhir"])
+def test_tls_out_is_verified(certificates, kind):
+    server = {"dicom": lambda: Pacs(tls=certificates.server), "hl7": Ris, "fhir": FhirServer}[kind]()
+    if kind != "dicom":
+        accept = server.get_request
+        server.get_request = lambda: (certificates.server.wrap_socket(accept()[0], server_side=True), None)
+        server.RequestHandlerClass.log_message = lambda *_: None
+    settings = {"dicom": dicom, "hl7": mllp, "fhir": lambda port: fhir(port, "https")}[kind](server.port) | {
+        "timeout_s": 5
+    }
+    good = certificates.ours | {"ca": certificates.ca}
+    by_name = json.loads(json.dumps(settings).replace("127.0.0.1", "localhost"))
+    with contextlib.closing(server):
+        for where, tls, expected in (
+            (settings, certificates.ours, "deferred"),
+            (settings, {"ca": certificates.ca}, "deferred"),
+            (by_name, good, "deferred"),
+            (settings, good, "delivered"),
+        ):
+            with sending(where | {"tls": tls}) as send:
+                assert send() == expected
+
+
+def test_a_refused_message_fails_visibly_and_blocks_no_other(bench, ris, monkeypatch):
+    monkeypatch.setattr(courier, "MAX_BACK_OFF", 0.01)
+    bad, good = bench.result(header(patient_id="BAD"), FLAGGED), bench.result(header(), FLAGGED)
+    ris.answer = lambda connection, number: connection.sendall(
+        ack(number, b"AE" if b"BAD" in ris.arrivals[-1].payload else b"AA")
+    )
+    worker = courier.Courier(configuration(destinations=[mllp(ris.port)]).destinations[0], "CXRAI", bench.leases)
+    thread = threading.Thread(target=worker.run)
+    thread.start()
+    try:
+        until(lambda: outbox.queues(bench.database, ["ris"])[0].failed)
+        states = {
+            row.image_id: (row.state, row.attempts)
+            for row in outbox.of_images(bench.database, [bad.id, good.id])
+            if row.destination == "ris"
+        }
+        assert states == {bad.id: ("failed", 5), good.id: ("delivered", 1)}
+        assert len({arrival.payload for arrival in ris.arrivals}) == 2
+    finally:
+        worker.stop()
+        thread.join()
