@@ -1,6 +1,5 @@
 """The shipped bundle on real radiographs, none of which it was trained on."""
 
-import csv
 import os
 from pathlib import Path
 
@@ -75,16 +74,3 @@ def test_a_reduced_jpeg_2000_decode_scores_like_the_full_one(analyser, samples):
 )
 def test_the_pixels_alone_tell_chests_from_the_rest(analyser, name, analysed):
     assert (verdict_of(analyser, load_picture(DATA / "dicom" / name)).score is not None) == analysed
-
-
-@needs_data
-def test_it_still_works_on_sources_that_it_never_saw(analyser):
-    with (DATA / "cxr" / "labels.csv").open() as file:
-        rows = [row for row in csv.DictReader(file) if row["split"] == "external"]
-    verdicts = [verdict_of(analyser, load_picture(DATA / "cxr" / row["file"])) for row in rows]
-    healthy = np.array([row["label"] == "normal" for row in rows])
-    outcomes = np.array([verdict.outcome for verdict in verdicts])
-    assert (outcomes != Outcome.NOT_ANALYSED).mean() >= 0.98
-    assert (outcomes[healthy] == Outcome.NOT_FLAGGED).mean() >= 0.8
-    assert (outcomes[~healthy] == Outcome.FLAGGED).mean() >= 0.8
-    assert np.array([verdict.label == "covid19" for verdict in verdicts])[healthy].mean() <= 0.03

@@ -72,6 +72,21 @@ def _two_class(backbone: Any) -> PaperRecipe:
     )
 
 
+def _shipped(backbone: Any, size: int, mask: bool, epochs: int) -> MemberRecipe:
+    return MemberRecipe(
+        backbone=backbone,
+        view=View(size=size, crop="lungs", blur=0.8, equalise=True, mask=mask),
+        epochs=epochs,
+        epoch_size=8000,
+        learning_rate=1e-3,
+        opacities=0.15,
+        balance=0.4,
+        source_weights={"bimcv": 0.6},
+        label_noise={"bimcv": 0.15, "nih": 0.05},
+        consistency=3,
+    )
+
+
 _BASELINE = MemberRecipe(
     view=View(size=160, crop="centre", blur=0.7, equalise=True),
     epochs=2,
@@ -83,6 +98,8 @@ _BASELINE = MemberRecipe(
 
 RECIPES: dict[str, Recipe] = {
     "scout": ScoutRecipe(view=View(size=128, blur=0.9, equalise=True), epochs=5, learning_rate=1e-3),
+    "efficientnet": _shipped("efficientnet_b0", 160, mask=False, epochs=12),
+    "mobilenet": _shipped("mobilenet_v2", 192, mask=True, epochs=14),
     "baseline": _BASELINE,
     "three-class-9lc": _three_class("nine_layer"),
     "three-class-vgg16": _three_class("vgg16"),

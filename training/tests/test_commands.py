@@ -67,7 +67,7 @@ def test_an_interrupted_run_resumes_and_its_bundle_is_served(data, tmp_path, cxr
     run, out = tmp_path / "run", tmp_path / "bundle"
     fit = ["fit", "two-class-vgg19", data, "--out", run, *SMALL, "--set=epochs=3", "--set=copies=1"]
     with monkeypatch.context() as patch:
-        patch.setattr("cxr_training.loop.drop_checkpoints", lambda *_: sys.exit("power cut"))
+        patch.setattr("cxr_training.loop._stalled", lambda _, run: run.history and sys.exit("power cut"))
         assert cxr_train(*fit) == "power cut"
     first = Run.read(run).history
     assert "is unfinished" in cxr_train("export", data, run, "--out", out)
