@@ -10,7 +10,7 @@ from typer import Argument, Option
 from cxr_daemon.errors import CxrError
 
 if TYPE_CHECKING:
-    from cxr_training.data.case import Case
+    from cxr_daemon.labels.case import Case
 
 app = typer.Typer(
     help="Train, evaluate and export model bundles for cxr-daemon.",
@@ -29,7 +29,7 @@ Scout = Annotated[Path | None, Option(exists=True, help="A scout's run, or a bun
 Model = Annotated[Path | None, Option(exists=True, help="A bundle. [default: the shipped one]")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seeds training. It does not move the splits.")]
 Threads = Annotated[int, Option(min=0, help="Processor threads; 0 for all.")]
-Sensitivity = Annotated[float, Option(min=0.01, max=1, help="The share of abnormal validation chests to flag.")]
+Sensitivity = Annotated[float, Option(min=0.01, max=1, help="The least share of abnormal validation chests to flag.")]
 Name = Annotated[str, Option(help="The model's name in results.")]
 
 
@@ -47,7 +47,7 @@ def check(data: Data) -> None:
     """Read the labels and every image, and count each class in each split."""
     from collections import Counter
 
-    from cxr_training.data.case import SPLITS
+    from cxr_daemon.labels.case import SPLITS
     from cxr_training.data.images import picture_of
     from cxr_training.progress import markdown, progress
 
@@ -139,9 +139,10 @@ def evaluate(
     """Measure a bundle as the daemon runs it, and write an HTML report."""
     from cxr_daemon.inference import DEFAULT_BUNDLE, Analyser, Bundle
     from cxr_daemon.inference.engine import open_engine
-    from cxr_training.data.table import read_split
+    from cxr_daemon.labels.shares import percent
+    from cxr_daemon.labels.table import read_split
     from cxr_training.evaluation.figures import evaluate
-    from cxr_training.evaluation.metrics import decimal, percent
+    from cxr_training.evaluation.metrics import decimal
     from cxr_training.evaluation.report import write_report
 
     if out.suffix != ".html":

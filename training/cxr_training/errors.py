@@ -2,4 +2,4 @@ from cxr_daemon.errors import CxrError
 
 
 class TrainingError(CxrError):
-    """The labels, the images, a setting or a run folder cannot be used."""
+    """A setting, a run folder or a source of weights cannot be used."""

@@ -12,8 +12,8 @@ from pydantic import TypeAdapter
 from cxr_daemon.inference import Bundle, scoring
 from cxr_daemon.inference.bundle import MANIFEST, sha256
 from cxr_daemon.inference.manifest import FORMAT, NETWORK_SUFFIXES, Manifest, Network
+from cxr_daemon.labels.case import Case
 from cxr_training.calibrate import fit_calibration, naming_thresholds, threshold_for
-from cxr_training.data.case import Case
 from cxr_training.data.images import prepared_pixels
 from cxr_training.data.labels import require_both
 from cxr_training.data.protocols import as_trained
@@ -81,9 +81,10 @@ def _fit(
     truth = np.array([classes.index(case.label) for case in val])
     calibration = fit_calibration(logits, truth)
     scores = 1 - scoring.probabilities(logits, calibration)[:, -1]
+    threshold = threshold_for(scores, truth != len(classes) - 1, sensitivity)
     return {
         "calibration": calibration,
-        "threshold": round(threshold_for(scores, truth != len(classes) - 1, sensitivity), 6),
+        "threshold": round(min(threshold, 0.5), 6),  # a chest that is more likely abnormal than not is always flagged
         "naming": naming_thresholds(logits, truth, calibration, classes),
     }
 
@@ -103,8 +104,9 @@ def _card(bundle: Bundle, runs: dict[str, Run], validated_on: int, sensitivity: 
 
 For research and evaluation. Not a cleared medical device; its output is not a diagnosis.
 
-Classes: {", ".join(bundle.classes)}. The threshold, {bundle.threshold:.3f}, flags {sensitivity:.0%} of the abnormal
-chests among {validated_on} validation images. `{RUNS}` holds every setting; `cxr-train evaluate` measures it.
+Classes: {", ".join(bundle.classes)}. The threshold, {bundle.threshold:.3f}, flags at least {sensitivity:.0%} of the
+abnormal chests among {validated_on} validation images.
+`{RUNS}` holds every setting; `cxr-train evaluate` measures it.
 
 | member | recipe | started from | epochs |
 |---|---|---|---|

@@ -9,7 +9,7 @@ import keras
 
 from cxr_daemon.inference import Bundle
 from cxr_daemon.inference.manifest import CHECK_CLASSES, Network
-from cxr_training.data.case import Case
+from cxr_daemon.labels.case import Case
 from cxr_training.data.labels import classes_in, require_both
 from cxr_training.data.protocols import by_protocol, without_sources
 from cxr_training.errors import TrainingError

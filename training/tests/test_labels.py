@@ -5,8 +5,9 @@ import numpy as np
 import pydicom
 import pytest
 from cxr_training.data.labels import read_cases
-from cxr_training.errors import TrainingError
 from pydicom import examples
+
+from cxr_daemon.errors import LabelError
 
 
 @pytest.fixture
@@ -50,7 +51,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, text):
     ],
 )
 def test_a_bad_table_names_the_row_and_the_cause(read, content, message):
-    with pytest.raises(TrainingError, match=message):
+    with pytest.raises(LabelError, match=message):
         read(content)
 
 
@@ -97,7 +98,7 @@ def test_kaggles_folders_read_as_they_come(tmp_path, write_image):
 
 def test_a_folder_that_names_no_class_is_an_error(tmp_path, write_image):
     write_image(tmp_path / "misc/a.png")
-    with pytest.raises(TrainingError, match=r"a\.png is in no folder named for a class"):
+    with pytest.raises(LabelError, match=r"a\.png is in no folder named for a class"):
         read_cases(tmp_path)
 
 

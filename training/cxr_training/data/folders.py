@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from cxr_training.data.case import Case, class_of, split_of
-from cxr_training.errors import TrainingError
+from cxr_daemon.errors import LabelError
+from cxr_daemon.labels.case import Case, class_of, split_of
 
 _NOT_IMAGES = {".csv", ".db", ".ini", ".json", ".md", ".pdf", ".txt", ".xls", ".xlsx", ".xml", ".zip"}
 _SKIPPED = {"masks", "lung masks", "infection masks", "__macosx", "dicomdir"}
@@ -25,7 +25,7 @@ def _case(path: Path, root: Path) -> Case:
     inner_first = path.relative_to(root).parts[-2::-1]
     label = next(filter(None, map(class_of, inner_first)), None)
     if label is None:
-        raise TrainingError(f"{path} is in no folder named for a class, such as normal, covid19 or other_abnormal")
+        raise LabelError(f"{path} is in no folder named for a class, such as normal, covid19 or other_abnormal")
     named = _KERMANY.match(path.name)
     return Case(
         path=path,

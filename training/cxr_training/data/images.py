@@ -6,14 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from cxr_daemon.errors import UnusableImage
+from cxr_daemon.errors import LabelError, UnusableImage
 from cxr_daemon.imaging import load_picture
 from cxr_daemon.inference.pixels import Array, prepare, squeeze
 from cxr_daemon.inference.views import cut
+from cxr_daemon.labels.case import Case
 from cxr_daemon.verdict import Picture
 from cxr_training.cache import cached
-from cxr_training.data.case import Case
-from cxr_training.errors import TrainingError
 from cxr_training.progress import progress
 
 
@@ -22,7 +21,7 @@ def picture_of(case: Case, path: Path | None = None) -> Picture:
     try:
         return load_picture(path)
     except UnusableImage as error:
-        raise TrainingError(f"{case.origin}: cannot use {path.name}: {error}") from error
+        raise LabelError(f"{case.origin}: cannot use {path.name}: {error}") from error
 
 
 def prepared_pixels(cases: Sequence[Case]) -> Array:

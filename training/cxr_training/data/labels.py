@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from cxr_daemon.errors import LabelError
 from cxr_daemon.inference.manifest import CLASSES, NORMAL
-from cxr_training.data.case import NOT_FRONTAL, Case
+from cxr_daemon.labels.case import NOT_FRONTAL, Case
+from cxr_daemon.labels.table import once_each, read_table
 from cxr_training.data.folders import read_folders
 from cxr_training.data.splits import assign_splits
-from cxr_training.data.table import read_table
-from cxr_training.errors import TrainingError
 
 _TABLES = ("labels.csv", "metadata.csv")
 
@@ -20,17 +20,8 @@ def read_cases(data: Path) -> list[Case]:
     else:
         cases = read_table(data)
     if not cases:
-        raise TrainingError(f"{data} holds no labelled images")
-    return assign_splits(_once_each(cases))
-
-
-def _once_each(cases: list[Case]) -> list[Case]:
-    first: dict[Path, Case] = {}
-    for case in cases:
-        twin = first.setdefault(case.path, case)
-        if (twin.label, twin.split) != (case.label, case.split):
-            raise TrainingError(f"{case.origin}: {case.path.name} has another label or split at {twin.origin}")
-    return list(first.values())
+        raise LabelError(f"{data} holds no labelled images")
+    return assign_splits(once_each(cases))
 
 
 def chests(cases: Iterable[Case], *splits: str) -> list[Case]:
@@ -42,7 +33,7 @@ def require_both(cases: Iterable[Case], split: str) -> list[Case]:
     found = chests(cases, split)
     normal = sum(case.label == NORMAL for case in found)
     if normal in (0, len(found)):
-        raise TrainingError(
+        raise LabelError(
             f"the {split} split needs normal and abnormal chests: it has {normal} and {len(found) - normal}"
         )
     return found

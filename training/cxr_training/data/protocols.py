@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cxr_training.data.case import Case, plain
-from cxr_training.data.table import read_split
-from cxr_training.errors import TrainingError
+from cxr_daemon.errors import LabelError
+from cxr_daemon.labels.case import Case, plain
+from cxr_daemon.labels.table import read_split
 from cxr_training.runs import Plan
 
 _PROTOCOL_CLASSES = {"three_class": ("covid19", "viral_pneumonia", "normal"), "two_class": ("covid19", "normal")}
@@ -22,7 +22,7 @@ def without_sources(cases: Sequence[Case], sources: Sequence[str]) -> list[Case]
     known = sorted({case.source for case in cases} - {""})
     for source in sources:
         if source not in known:
-            raise TrainingError(f"no image has the source {source!r}; the sources are: {', '.join(known) or 'none'}")
+            raise LabelError(f"no image has the source {source!r}; the sources are: {', '.join(known) or 'none'}")
     return [case for case in cases if case.source not in sources]
 
 

@@ -7,9 +7,9 @@ import pydicom
 from pydicom.misc import is_dicom
 from scipy.cluster.hierarchy import DisjointSet
 
+from cxr_daemon.errors import LabelError
 from cxr_daemon.inference.bundle import sha256
-from cxr_training.data.case import Case
-from cxr_training.errors import TrainingError
+from cxr_daemon.labels.case import Case
 
 _SHARES = {"train": 0.7, "val": 0.15, "test": 0.15}
 
@@ -44,7 +44,7 @@ def _given(group: list[Case]) -> str:
     given = [case for case in group if case.split]
     for case in given:
         if case.split != given[0].split:
-            raise TrainingError(
+            raise LabelError(
                 f"{case.origin}: this patient is in {case.split} here and in {given[0].split} at {given[0].origin}"
             )
     return given[0].split if given else ""
@@ -68,4 +68,4 @@ def _dicom_patient(case: Case) -> str:
     try:
         return str(pydicom.dcmread(case.path, specific_tags=["PatientID"]).get("PatientID", ""))
     except Exception as error:  # pydicom raises many kinds on a damaged header
-        raise TrainingError(f"{case.origin}: cannot read the DICOM header of {case.path}: {error}") from error
+        raise LabelError(f"{case.origin}: cannot read the DICOM header of {case.path}: {error}") from error

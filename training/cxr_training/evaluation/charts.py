@@ -12,7 +12,7 @@ from sklearn.calibration import calibration_curve
 from sklearn.metrics import ConfusionMatrixDisplay, confusion_matrix, roc_curve
 
 from cxr_daemon.inference.manifest import CLASSES
-from cxr_training.data.case import NOT_FRONTAL
+from cxr_daemon.labels.case import NOT_FRONTAL
 from cxr_training.data.images import picture_of
 from cxr_training.evaluation.measure import Result, scored
 from cxr_training.runs import Run

@@ -9,8 +9,8 @@ from scipy.special import expit
 from cxr_daemon.inference.manifest import NORMAL
 from cxr_daemon.inference.pixels import Array
 from cxr_daemon.inference.scoring import log_odds
+from cxr_daemon.labels.case import Case
 from cxr_training.calibrate import threshold_for
-from cxr_training.data.case import Case
 from cxr_training.data.images import prepared_pixels
 from cxr_training.data.labels import chests, require_both
 from cxr_training.data.protocols import without_sources

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from cxr_daemon.inference import Analyser
-from cxr_training.data.case import Case
+from cxr_daemon.labels.case import Case
+from cxr_daemon.labels.shares import Estimate
 from cxr_training.errors import TrainingError
 from cxr_training.evaluation import measure
 from cxr_training.evaluation.measure import Result, share_of
-from cxr_training.evaluation.metrics import Estimate, auc, calibration_error
+from cxr_training.evaluation.metrics import auc, calibration_error
 
 
 @dataclass(frozen=True)

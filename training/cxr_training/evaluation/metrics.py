@@ -1,28 +1,18 @@
 """Figures with 95% intervals: Wilson's for shares, a seeded bootstrap of images for the rest."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import binomtest, rankdata
+from scipy.stats import rankdata
 
 from cxr_daemon.inference.pixels import Array
+from cxr_daemon.labels.shares import Estimate, wilson
 
 _RESAMPLES = 1000
 
 
-@dataclass(frozen=True)
-class Estimate:
-    value: float
-    low: float
-    high: float
-
-
 def share(hits: Array) -> Estimate | None:
-    if not len(hits):
-        return None
-    interval = binomtest(int(hits.sum()), len(hits)).proportion_ci(method="wilson")
-    return Estimate(float(hits.mean()), float(interval.low), float(interval.high))
+    return wilson(int(hits.sum()), len(hits))
 
 
 def bootstrap(statistic: Callable[[Array, Array], float], truth: Array, output: Array) -> Estimate:
@@ -52,10 +42,6 @@ def calibration_error(positive: Array, scores: Array) -> float:
     """The mean gap between score and frequency, over ten bins of equal width."""
     bins = np.minimum(scores * 10, 9).astype(int)
     return float(np.abs(np.bincount(bins, scores - positive)).sum() / len(scores))
-
-
-def percent(estimate: Estimate | None) -> str:
-    return f"{estimate.value:.1%} ({100 * estimate.low:.1f}-{100 * estimate.high:.1f})" if estimate else "-"
 
 
 def decimal(estimate: Estimate | None) -> str:

@@ -8,11 +8,12 @@ import numpy as np
 from cxr_daemon.inference.manifest import NORMAL
 from cxr_daemon.inference.pixels import Array
 from cxr_daemon.inference.scoring import softmax
-from cxr_training.data.case import Case
+from cxr_daemon.labels.case import Case
+from cxr_daemon.labels.shares import percent
 from cxr_training.data.images import prepared_pixels
 from cxr_training.data.protocols import as_trained
 from cxr_training.errors import TrainingError
-from cxr_training.evaluation.metrics import auc, bootstrap, decimal, f1, percent, share
+from cxr_training.evaluation.metrics import auc, bootstrap, decimal, f1, share
 from cxr_training.runs import Run
 from cxr_training.stored import of_run
 

@@ -8,11 +8,12 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cxr_daemon.inference import Bundle
-from cxr_training.data.case import SPLITS
+from cxr_daemon.labels.case import SPLITS
+from cxr_daemon.labels.shares import percent
 from cxr_training.evaluation import charts
 from cxr_training.evaluation.figures import Figures
 from cxr_training.evaluation.measure import Result
-from cxr_training.evaluation.metrics import decimal, percent
+from cxr_training.evaluation.metrics import decimal
 from cxr_training.export import RUNS, RunsByMember
 
 _EXAMPLES = 6

@@ -16,7 +16,7 @@ from cxr_daemon.inference.manifest import NORMAL
 from cxr_daemon.inference.pixels import Array
 from cxr_daemon.inference.scoring import log_odds
 from cxr_daemon.inference.views import frame, render
-from cxr_training.data.case import Case
+from cxr_daemon.labels.case import Case
 from cxr_training.data.images import prepared_pixels
 from cxr_training.errors import TrainingError
 from cxr_training.loop import Batch, Task, cosine_adam, predict

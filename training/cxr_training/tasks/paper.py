@@ -10,9 +10,9 @@ from keras import layers
 from cxr_daemon.inference.engine import as_input
 from cxr_daemon.inference.pixels import WHOLE, Array
 from cxr_daemon.inference.views import render
+from cxr_daemon.labels.case import Case
 from cxr_training.backend import dense_convolution_policy
 from cxr_training.cache import cached, digest
-from cxr_training.data.case import Case
 from cxr_training.data.images import prepared_pixels
 from cxr_training.errors import TrainingError
 from cxr_training.loop import Batch, Task, predict

@@ -12,7 +12,7 @@ from cxr_daemon.inference.engine import as_input
 from cxr_daemon.inference.manifest import CHECK_CLASSES, NORMAL, View
 from cxr_daemon.inference.pixels import SIDE, WHOLE, Array, Box, squeeze
 from cxr_daemon.inference.views import cut, render
-from cxr_training.data.case import NOT_FRONTAL, Case
+from cxr_daemon.labels.case import NOT_FRONTAL, Case
 from cxr_training.data.images import prepared_mask, prepared_pixels
 from cxr_training.data.labels import require_both
 from cxr_training.errors import TrainingError
