@@ -101,6 +101,10 @@ class Postgres:
     def stop(self):
         run("pg_ctl", "-D", self._folder, "-w", "-m", "immediate", "stop", **self._user)
 
+    @property
+    def pid(self):
+        return int(Path(self._folder, "postmaster.pid").read_text().split()[0])
+
     def new_database(self):
         name, server = f"site{next(self._names)}", f"postgresql://cxr@127.0.0.1:{self.port}"
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:

@@ -1,0 +1,40 @@
+import argparse
+import json
+from pathlib import Path
+
+from benchmarks import interfaces, pipelines, resources, scale
+from benchmarks.rig import Rig
+
+PARTS = {
+    part.__name__: part
+    for part in (
+        pipelines.compare,
+        resources.steadiness,
+        resources.memory,
+        scale.million,
+        scale.coordination,
+        interfaces.commands,
+        interfaces.encodings,
+        interfaces.destinations,
+    )
+}
+
+parser = argparse.ArgumentParser(
+    description="Needs Debian's dcmtk, orthanc, orthanc-python and postgresql, and 8 GB of disk."
+)
+parser.add_argument("parts", nargs="*", help=f"some of: {', '.join(PARTS)} (default: all)")
+parser.add_argument("--chart", type=Path, help="draw `compare` into this PNG file")
+arguments = parser.parse_args()
+if unknown := set(arguments.parts) - set(PARTS):
+    parser.error(f"there is no part {min(unknown)}")
+
+for name in arguments.parts or PARTS:
+    with Rig() as rig:
+        results = PARTS[name](rig)
+    print(
+        name,
+        json.dumps(json.loads(json.dumps(results), parse_float=lambda text: round(float(text), 2)), indent=2),
+        flush=True,
+    )
+    if name == "compare" and arguments.chart:
+        pipelines.chart(results, arguments.chart)

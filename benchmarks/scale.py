@@ -1,0 +1,131 @@
+"""A million stored results, and the cost of coordinating through PostgreSQL."""
+
+import contextlib
+import sqlite3
+import time
+from statistics import median
+
+import httpx
+import psutil
+
+from benchmarks.resources import cpu_seconds
+from tests.support.servers import Postgres
+
+MILLION = 1_000_000
+PAGES = [
+    "/",
+    "/?state=not_analysed",
+    "/?label=viral_pneumonia",
+    "/?read=yes&days=7",
+    "/?q=A0500000",
+    "/?q=given7",
+    "/?q=family12+given7",
+    "/?q=f",
+    "/studies/500000",
+    "/deliveries",
+    "/metrics",
+    "/quality",
+]
+
+
+def _multiply(path):
+    """Copies of the store's one real result, a year of them, with varied identities and states."""
+    received = f"unixepoch() - ({MILLION} - n) * 31"
+    state = "iif(n % 3 = 0, 'flagged', iif(n % 50 = 1, 'not_analysed', 'not_flagged'))"
+    random_uid = "'2.25.' || abs(random())"
+    common = {"id": "n", "received_at": received}
+    copies = [
+        (
+            "studies",
+            common
+            | {
+                "key": "hex(randomblob(20))",
+                "image_id": "n",
+                "state": state,
+                "rank_at": received,
+                "is_read": "n % 5 > 0",
+                "label": "iif(n % 3 = 0, 'other_abnormal', NULL)",
+            },
+        ),
+        (
+            "images",
+            common
+            | {
+                "study_id": "n",
+                "sop_instance_uid": random_uid,
+                "patient_id": "'P' || n",
+                "accession": "printf('A%07d', n)",
+                "file": "NULL",
+                "outcome": state,
+                "analysed_at": received,
+                "activation": "iif(n % 3 = 0, activation, NULL)",
+            },
+        ),
+        *(
+            (
+                "outbox",
+                {"id": "NULL", "image_id": "n", "study_uid": random_uid, "payload": "x''", "destination": f"'{name}'"},
+            )
+            for name in ("pacs", "ris")
+        ),
+        *(
+            ("search_terms", {"study_id": "n", "term": term})
+            for term in ("printf('a%07d', n)", "'p' || n", "'family' || (n % 5003)", "'given' || (n % 301)")
+        ),
+    ]
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        connection.executescript("PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; PRAGMA cache_size=-2000000")
+        for table, changes in copies:
+            columns = [row[1] for row in connection.execute(f"PRAGMA table_info({table})")]
+            values = ", ".join(changes.get(column, f'"{column}"') for column in columns)
+            numbers = f"WITH RECURSIVE numbers(n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM numbers WHERE n < {MILLION})"
+            connection.execute(
+                f"{numbers} INSERT INTO {table} SELECT {values} FROM (SELECT * FROM {table} LIMIT 1), numbers"
+            )
+
+
+def million(rig):
+    with rig.daemon() as empty, rig.daemon() as full:
+        rig.latencies(full.port, "uncompressed", 1)
+        full.stop()
+        _multiply(database := full.config.data_dir / "cxr-daemon.sqlite")
+        full.start()
+        rounds = [[rig.latencies(daemon.port, "uncompressed", 10) for daemon in (empty, full)] for _ in range(4)]
+        found = {
+            f"latency, {name} store, ms": median(time for each in rounds for time in each[index])
+            for index, name in enumerate(("empty", "full"))
+        }
+        full.cli("user", "add", "ada", "--role", "admin", input="a long password\n")
+        headers = {"Authorization": "Bearer " + full.cli("user", "token", "ada").stdout.strip()}
+        with httpx.Client(
+            base_url=f"http://127.0.0.1:{full.config.web.port}", headers=headers, trust_env=False, timeout=60
+        ) as http:
+            for page in PAGES:
+                found[f"GET {page}, ms"] = 1000 * median(
+                    http.get(page).raise_for_status().elapsed.total_seconds() for _ in range(5)
+                )
+        for command in (["status"], ["find", "A0500000"]):
+            start = time.monotonic()
+            full.cli(*command)
+            found[f"cxr-daemon {command[0]}, ms"] = 1000 * (time.monotonic() - start)
+        return found | {"database, bytes an image": database.stat().st_size / MILLION}
+
+
+def coordination(rig):
+
+    with contextlib.closing(Postgres()) as postgres:
+        server = psutil.Process(postgres.pid)
+
+        def server_seconds():
+            return sum(server.cpu_times()[:4]) + sum(sum(child.cpu_times()[:2]) for child in server.children())
+
+        found = {}
+        for name, settings in (("SQLite", {}), ("PostgreSQL", {"database_url": postgres.new_database()})):
+            with rig.daemon(**settings) as daemon:
+                found[f"{name}: latency, ms"] = median(rig.latencies(daemon.port, "uncompressed", 25))
+                ours, theirs = cpu_seconds(daemon), server_seconds()
+                found[f"{name}: burst, images a second"] = rig.burst(daemon.port, 200)
+                found[f"{name}: daemon's CPU, ms an image"] = (cpu_seconds(daemon) - ours) * 5
+                if settings:
+                    found[f"{name}: server's CPU, ms an image"] = (server_seconds() - theirs) * 5
+        return found
