@@ -4,6 +4,7 @@ import contextlib
 import operator
 import socket
 import threading
+from pathlib import Path
 from typing import Self
 
 import structlog
@@ -94,7 +95,7 @@ class Daemon:
         self._leases = Leases(self._database, f"{socket.gethostname()} {ports} {','.join(config.roles)}")
         if "listen" in config.roles:
             self._listener = stack.enter_context(
-                contextlib.closing(Listener(self._database, self._spool, lambda: self.config))
+                contextlib.closing(Listener(self._database, self._spool, lambda: self.config, self._look_ahead))
             )
         if config.web:
             from cxr_daemon.web.server import WebServer
@@ -139,6 +140,10 @@ class Daemon:
     def _start_couriers(self) -> None:
         for courier in self._couriers:
             self._crew.start(f"courier {courier.name}", courier.run)
+
+    def _look_ahead(self, path: Path) -> None:
+        if self._workers and not any(worker.busy for worker in self._workers):
+            self._decoders.begin(path)
 
     def _current_models(self) -> Models:
         assert self._models

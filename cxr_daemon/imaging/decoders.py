@@ -5,6 +5,7 @@ import os
 import queue
 import subprocess
 import sys
+from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing import Pipe
 from pathlib import Path
 
@@ -57,6 +58,8 @@ class DecoderPool:
 
     def __init__(self, size: int, max_pixels: int = MAX_PIXELS, timeout: float = 20, eager: int = 2) -> None:
         self.max_pixels, self.timeout = max_pixels, timeout
+        self._helper = ThreadPoolExecutor(1)
+        self._ahead: tuple[Path, Future[Picture]] | None = None
         self._idle: queue.LifoQueue[_Decoder | None] = queue.LifoQueue()
         for remaining in range(size, 0, -1):
             self._idle.put(_Decoder() if remaining <= eager else None)
@@ -65,8 +68,20 @@ class DecoderPool:
         for decoder in filter(None, self._idle.queue):
             decoder.wait_until_ready()
 
+    def begin(self, path: Path) -> None:
+        """Start on a file that `load` is about to be asked for. Only the latest is kept."""
+        if self._ahead is None or self._ahead[1].done():
+            self._ahead = path, self._helper.submit(self._load, path, SIDE)
+
     def load(self, path: Path, side: int = SIDE) -> Picture:
-        """Render a file, or raise UnusableImage. A failure gets a second try, as the process may be at fault."""
+        """Render a file, or raise UnusableImage."""
+        if (ahead := self._ahead) and (ahead[0], SIDE) == (path, side):
+            self._ahead = None
+            return ahead[1].result()
+        return self._load(path, side)
+
+    def _load(self, path: Path, side: int) -> Picture:
+        """A failure gets a second try, as the process may be at fault."""
         for _ in range(2):
             try:
                 answer = self._ask((path, side, self.max_pixels))
@@ -80,6 +95,7 @@ class DecoderPool:
         return answer
 
     def close(self) -> None:
+        self._helper.shutdown()
         with contextlib.suppress(queue.Empty):
             while True:
                 if decoder := self._idle.get_nowait():

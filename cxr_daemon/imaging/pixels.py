@@ -16,12 +16,15 @@ from cxr_daemon.errors import UnusableImage
 from cxr_daemon.imaging import codecs
 
 _UNDEFINED_LENGTH = 0xFFFFFFFF
+_MAPPING = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def pixel_data(dataset: Dataset, stream: BinaryIO) -> tuple[memoryview, bool]:
     """The value of Pixel Data, not copied, and whether it is encapsulated."""
-    whole = stream.getvalue() if isinstance(stream, io.BytesIO) else mmap.mmap(stream.fileno(), 0, prot=mmap.PROT_READ)
+    whole = (
+        stream.getvalue() if isinstance(stream, io.BytesIO) else mmap.mmap(stream.fileno(), 0, _MAPPING, mmap.PROT_READ)
+    )
     element = memoryview(whole)[stream.tell() :]
     start = 12 if bytes(element[4:6]) in (b"OB", b"OW", b"UN") else 8
     length = int.from_bytes(element[start - 4 : start], "little" if is_little_endian(dataset) else "big")

@@ -1,5 +1,6 @@
 """The presentation contexts that we accept."""
 
+import functools
 from collections.abc import Iterable
 
 from pydicom import uid
@@ -33,10 +34,15 @@ def accepted(proposed: Iterable[PresentationContext]) -> list[PresentationContex
     Lossless syntaxes come first, in the caller's order, so it need not transcode and is never asked to lose
     detail. Classes that we only ignore are taken in any syntax, so that a PACS can route whole studies.
     """
+    return _accepted(tuple((context.abstract_syntax, tuple(context.transfer_syntax)) for context in proposed))
+
+
+@functools.lru_cache(32)
+def _accepted(proposed: tuple[tuple[uid.UID | None, tuple[uid.UID, ...]], ...]) -> list[PresentationContext]:
     offers: dict[uid.UID, dict[uid.UID, None]] = {}
-    for context in proposed:
-        if (sop_class := context.abstract_syntax) and (sop_class == VERIFICATION or is_storage(sop_class)):
-            usable = [syntax for syntax in context.transfer_syntax if _usable(sop_class, syntax)]
+    for sop_class, syntaxes in proposed:
+        if sop_class and (sop_class == VERIFICATION or is_storage(sop_class)):
+            usable = [syntax for syntax in syntaxes if _usable(sop_class, syntax)]
             offers.setdefault(sop_class, {}).update(dict.fromkeys(usable))
     return [
         build_context(sop_class, sorted(syntaxes, key=lambda syntax: syntax not in LOSSLESS) or [LOSSLESS[0]])
@@ -48,6 +54,7 @@ def is_storage(sop_class: uid.UID) -> bool:
     return is_unlisted(sop_class) or uid_to_service_class(sop_class) is StorageServiceClass
 
 
+@functools.lru_cache(512)
 def is_unlisted(sop_class: uid.UID) -> bool:
     """A vendor's own class, or a retired or new storage class: pynetdicom has no service for it."""
     stored = sop_class.is_private or sop_class.startswith("1.2.840.10008.5.1.4.1.1.")

@@ -3,6 +3,8 @@
 import contextlib
 import io
 import os
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from pydicom.dataset import FileMetaDataset
@@ -20,12 +22,12 @@ class Incoming(io.BytesIO):
     Trouble is kept for the C-STORE response, which can go only when the sender has finished.
     """
 
-    def __init__(self, spool: Spool, limits: Limits, meta: FileMetaDataset) -> None:
+    def __init__(self, spool: Spool, limits: Limits, meta: FileMetaDataset, on_whole: Callable[[Path], None]) -> None:
         super().__init__()
         self.name: str | None = None
         self.trouble: str | None = None
         self.size = 0
-        self._spool, self._kept = spool, False
+        self._spool, self._on_whole, self._kept = spool, on_whole, False
         self._room = limits.max_object_mb << 20 if meta.MediaStorageSOPClassUID in RADIOGRAPHS else HEADER_BYTES
         self._file: BinaryIO | None = None
         try:
@@ -59,6 +61,7 @@ class Incoming(io.BytesIO):
     def make_durable(self) -> str:
         assert self._file and self.name
         self._file.flush()
+        self._on_whole(self._spool.path(self.name))
         os.fsync(self._file.fileno())
         sync(self._spool.path(self.name).parent)
         return self.name

@@ -7,6 +7,7 @@ import ssl
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import structlog
@@ -46,7 +47,11 @@ class _Server(ThreadedAssociationServer):
 
 
 class Listener:
-    def __init__(self, database: Database, spool: Spool, config: Callable[[], Config]) -> None:
+    def __init__(
+        self, database: Database, spool: Spool, config: Callable[[], Config], on_whole: Callable[[Path], None]
+    ) -> None:
+        """`on_whole` hears of each wanted file as it is synced, so that decoding need not wait for the disk."""
+        self._on_whole = on_whole
         self._database, self._spool, self._config = database, spool, config
         self._admitted: dict[Association, Spooler] = {}
         self._lock = threading.Lock()
@@ -105,7 +110,7 @@ class Listener:
         return Handler
 
     def _serve(self, association: Association) -> None:
-        spooler = Spooler(association, lambda meta: Incoming(self._spool, self._config().limits, meta))
+        spooler = Spooler(association, lambda meta: Incoming(self._spool, self._config().limits, meta, self._on_whole))
         association.network_timeout = self._config().listener.idle_timeout_s
         association.network_timeout_response = "A-RELEASE"
         association.bind(evt.EVT_REQUESTED, self._on_request, [spooler])

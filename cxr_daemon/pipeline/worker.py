@@ -42,7 +42,7 @@ class Worker:
         self._leases, self._database, self._spool, self._decoders = leases, leases.database, spool, decoders
         self._config, self._models, self._stop = config, models, stop
         self._owed: Any = None
-        self._quit = False
+        self._quit = self.busy = False
 
     def quit(self) -> None:
         """Take no further image."""
@@ -69,6 +69,7 @@ class Worker:
     def _work(self) -> bool:
         self._repay()
         with jobs.claim(self._leases) as job:
+            self.busy = job is not None
             try:
                 if job:
                     self._process(job)
@@ -97,6 +98,7 @@ class Worker:
         with metrics.STAGE.labels("report").time():
             larger = functools.cache(lambda: self._load(image, CAPTURE_SIDE))
             ending, withdrawn = Reporter(self._database, self._config()).settle(job, image, larger)
+        self._spool.uncache(image.file)
         if ending == "resend":
             self._spool.remove(image.file)
             metrics.RESENDS.inc()

@@ -37,6 +37,11 @@ class Spool:
             with contextlib.suppress(OSError):
                 self.path(name).unlink()
 
+    def uncache(self, name: str | None) -> None:
+        """A file is seldom read twice. Its pages serve the next image, and the database keeps its own."""
+        with contextlib.suppress(OSError, AttributeError), self.path(name or "").open("rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
     def days(self) -> Iterator[Path]:
         return (folder for folder in sorted(self.root.glob("[0-9]" * 8)) if folder.is_dir())
 
