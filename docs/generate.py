@@ -1,0 +1,120 @@
+"""Rewrites the parts of the docs that come from the code: `uv run python docs/generate.py`. A test keeps them true."""
+
+import json
+import re
+import typing
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+
+from pydantic.fields import FieldInfo
+from pydicom.uid import UID
+
+from cxr_daemon.config import base, destinations, settings
+from cxr_daemon.config.eligibility import Eligibility
+from cxr_daemon.config.web import Oidc, Web
+from cxr_daemon.delivery.dicom import SOP_CLASSES
+from cxr_daemon.intake import contexts, eligibility, listener, receiver
+from cxr_daemon.records import Header, Report
+from cxr_daemon.reporting import oru
+from cxr_daemon.verdict import Outcome, Verdict
+
+SECTIONS: dict[str, type[base.Section]] = {
+    "Top level": settings.Config,
+    "[listener]": settings.Listener,
+    "[limits]": settings.Limits,
+    "[eligibility]": Eligibility,
+    "[model]": settings.Model,
+    "[model.ray]": settings.Ray,
+    "[retention]": settings.Retention,
+    "[web]": Web,
+    "[web.oidc]": Oidc,
+    "[[destinations]]": destinations.BaseDestination,
+    'kind = "dicom"': destinations.DicomDestination,
+    'kind = "dicomweb"': destinations.DicomwebDestination,
+    'kind = "hl7"': destinations.Hl7Destination,
+    'kind = "fhir"': destinations.FhirDestination,
+    "`tls` of a listener or the web": base.ServerTls,
+    "`tls` towards a server": base.ClientTls,
+    "Secrets": base.Secret,
+}
+
+
+def table(titles: tuple[str, ...], rows: Iterable[Iterable[object]]) -> str:
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (titles, ["---"] * len(titles), *rows))
+
+
+def choices(annotation: object) -> Iterator[str]:
+    for argument in typing.get_args(annotation):
+        yield from [f"`{argument}`"] if typing.get_origin(annotation) is typing.Literal else choices(argument)
+
+
+def key_row(name: str, field: FieldInfo) -> tuple[str, str, str]:
+    if field.is_required() or field.default is None or isinstance(field.default, base.Section):
+        default = "required" if field.is_required() else ""
+    else:
+        default = f"`{json.dumps(field.default, ensure_ascii=False)}`"
+    options = ", ".join(choices(field.annotation)) if name != "kind" else ""
+    return f"`{name}`", default, f"{field.description} Of: {options}." if options else str(field.description)
+
+
+def configuration() -> str:
+    parts = []
+    for title, section in SECTIONS.items():
+        inherited = destinations.BaseDestination.model_fields if title.startswith("kind") else {}
+        rows = [key_row(name, field) for name, field in section.model_fields.items() if name not in inherited]
+        parts += [f"## {title}", section.__doc__, table(("key", "default", "meaning"), rows)]
+    return "\n\n".join(filter(None, parts))
+
+
+def uids(values: Iterable[UID]) -> str:
+    return table(("name", "UID"), ((value.name, value) for value in values))
+
+
+def message(verdict: Verdict, number: int, withdraws: str | None = None) -> str:
+    header = Header(
+        study_uid="2.25.1001",
+        patient_id="12345",
+        issuer="NORTH",
+        patient_name="Müller^Zoë",
+        birth_date="19600203",
+        sex="F",
+        accession="A1001",
+        study_date="20270104",
+        study_time="093000",
+    )
+    report = Report(header, verdict, withdraws, f"{number}" * 32, datetime.fromisoformat("2027-01-04T09:30:41+01:00"))
+    ris = destinations.Hl7Destination(name="ris", kind="hl7", host="ris", port=2575)
+    return "```\n" + oru.build(report, ris).payload.decode().replace("\r", "\n") + "```"
+
+
+FLAGGED = Verdict(Outcome.FLAGGED, model="cxr-ensemble/0123456789", score=0.93, threshold=0.4, label="covid19")
+BLOCKS = {
+    "configuration": configuration,
+    "analysed classes": lambda: uids(eligibility.RADIOGRAPHS),
+    "lossless syntaxes": lambda: uids(contexts.LOSSLESS),
+    "lossy syntaxes": lambda: uids(contexts.LOSSY),
+    "sent classes": lambda: table(
+        ("`documents`", "class", "UID"), ((f"`{k}`", v.name, v) for k, v in SOP_CLASSES.items())
+    ),
+    "rejections": lambda: table(("result, source, reason", "when"), listener.REJECTIONS.values()),
+    "statuses": lambda: table(
+        ("status", "cause"), ((f"{code:04X}", kind.replace("_", " ")) for kind, code in receiver.REFUSALS.items())
+    ),
+    "flagged": lambda: message(FLAGGED, 1),
+    "not flagged": lambda: message(replace(FLAGGED, outcome=Outcome.NOT_FLAGGED, score=0.08, label=None), 2),
+    "not analysed": lambda: message(Verdict(Outcome.NOT_ANALYSED, "the image has no pixel data"), 3),
+    "withdrawn": lambda: message(FLAGGED, 4, withdraws="1"),
+}
+
+
+def regenerated(text: str) -> str:
+    block = r"(<!-- generated: (.*?) -->\n).*?(<!-- end -->)"
+    return re.sub(block, lambda found: f"{found[1]}{BLOCKS[found[2]]()}\n{found[3]}", text, flags=re.S)
+
+
+if __name__ == "__main__":
+    for page in Path(__file__).parent.glob("*.md"):
+        if (text := regenerated(page.read_text("utf-8"))) != page.read_text("utf-8"):
+            page.write_text(text, "utf-8")
