@@ -1,6 +1,8 @@
 """Reading the file, with errors that say where and what."""
 
+import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -15,6 +17,7 @@ _KINDS = ("dicom", "dicomweb", "hl7", "fhir")
 _PLAINER = {
     "missing": "this key is required",
     "union_tag_not_found": f"'kind' is required: one of {', '.join(_KINDS)}",
+    "union_tag_invalid": f"'kind' must be one of {', '.join(_KINDS)}, in lower case",
     "list_type": "write a list, in square brackets (or [[double brackets]] for a destination)",
     "model_type": "write a section, such as [name] or { key = value }",
     "string_type": "write it in double quotes",
@@ -23,13 +26,14 @@ _PLAINER = {
 
 def load_config(path: Path) -> Config:
     try:
-        return parse(tomllib.loads(path.read_text("utf-8-sig")), str(path), path.absolute().parent)
+        text = path.read_text("utf-8-sig")
+        return parse(tomllib.loads(text), str(path), path.absolute().parent)
     except OSError as error:
         raise ConfigError(f"cannot read the configuration {path}: {error.strerror}") from error
     except UnicodeError as error:
         raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}") from error
+        raise ConfigError(f"{path} is not valid TOML: {error}{_look_alike(text, error)}") from error
 
 
 def parse(values: Mapping[str, object], origin: str = "the configuration", folder: Path = Path()) -> Config:
@@ -55,6 +59,13 @@ def sections(value: object) -> Iterator[Section]:
     if isinstance(value, list):
         for inner in value:
             yield from sections(inner)
+
+
+def _look_alike(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """Word processors put in quotes and spaces that look like the plain ones."""
+    place = re.search(r"line (\d+), column (\d+)", str(error))
+    char = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    return "" if char.isascii() else f"; there stands a {unicodedata.name(char, 'special character')}"
 
 
 def _explain(error: ErrorDetails) -> str:

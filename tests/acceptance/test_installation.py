@@ -80,19 +80,9 @@ def test_the_script_installs_from_wheels_upgrades_and_uninstalls(tmp_path, ris):
 
 
 @downloads
-def test_the_constraints_are_the_lock_files():
-    exported = uv(
-        "export",
-        "--quiet",
-        "--frozen",
-        "--no-dev",
-        "--all-extras",
-        "--no-hashes",
-        "--no-emit-workspace",
-        "--no-annotate",
-        "--no-header",
-    )
-    assert (ROOT / "deploy/constraints.txt").read_text() == exported
+def test_the_constraints_are_the_lock_files(tmp_path):
+    run("sh", ROOT / "deploy/pin.sh", tmp_path / "pinned")
+    assert (ROOT / "deploy/constraints.txt").read_text() == (tmp_path / "pinned").read_text()
 
 
 def test_the_unit_is_valid_and_confined(tmp_path):

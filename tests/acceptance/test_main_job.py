@@ -16,7 +16,7 @@ from pydicom import uid
 from cxr_daemon.demo import samples
 from cxr_daemon.demo.receivers import Pacs, free_port
 from tests.support.images import changed, chest_pixels, image, leg_pixels, parsed, saved
-from tests.support.needs import program, run, shared
+from tests.support.needs import ROOT, program, run, shared
 from tests.support.servers import orthanc, orthanc_plugin
 from tests.support.site import cxr, dicom, mllp, orus
 from tests.support.waiting import until
@@ -53,7 +53,10 @@ def test_dcmtk_in_orthanc_and_a_ris_out(new_site, ris, tmp_path):
 def test_dicomweb_and_every_document_to_orthanc_with_no_loop(new_site, tmp_path):
     chest, site = image(), new_site()
     settings = {"Plugins": [orthanc_plugin("DicomWeb")], "DicomModalities": {"cxr": ["CXRAI", "127.0.0.1", site.port]}}
-    with orthanc(tmp_path / "orthanc", **settings) as pacs:
+    (script := tmp_path / "cxr.lua").write_text(
+        re.search("```lua(.*?)```", (ROOT / "docs/orthanc.md").read_text(), re.S)[1]
+    )
+    with orthanc(tmp_path / "orthanc", LuaScripts=[str(script)], **settings) as pacs:
         documents = ["sr", "basic_text_sr", "secondary_capture"]
         site.configure(
             destinations=[
@@ -65,9 +68,9 @@ def test_dicomweb_and_every_document_to_orthanc_with_no_loop(new_site, tmp_path)
         study = pacs.http.post("/instances", content=saved(chest, tmp_path / "chest.dcm").read_bytes()).json()[
             "ParentStudy"
         ]
-        for _ in range(2):  # the second time, the study holds our output too
-            assert pacs.http.post("/modalities/cxr/store", json=[study]).json()["FailedInstancesCount"] == 0
-            site.settled()
+        until(lambda: len(pacs.instances(chest.StudyInstanceUID)) == 4)
+        assert pacs.http.post("/modalities/cxr/store", json=[study]).json()["FailedInstancesCount"] == 0
+        site.settled()
         classes = sorted(parsed(each).SOPClassUID for each in pacs.instances(chest.StudyInstanceUID))
     assert classes == sorted(
         [chest.SOPClassUID, uid.Comprehensive3DSRStorage, uid.BasicTextSRStorage, uid.SecondaryCaptureImageStorage]
