@@ -57,7 +57,7 @@ echo "Installing into $release"
 "$python" -m venv "$release"
 
 pip_install() {
-    "$release/bin/pip" install --quiet --disable-pip-version-check --constraint "$checkout/deploy/constraints.txt" \
+    "$release/bin/pip" install --quiet --no-compile --disable-pip-version-check --constraint "$checkout/deploy/constraints.txt" \
         ${wheels:+--no-index --find-links "$wheels"} "$@"
 }
 
@@ -71,10 +71,15 @@ if [ "$device" = gpu ]; then
     # The two ONNX Runtime distributions share one folder.
     "$release/bin/pip" uninstall --quiet --yes onnxruntime
     pip_install 'onnxruntime-gpu[cuda,cudnn]'
+else
+    rm -f "$release"/lib/*/site-packages/onnxruntime/capi/libonnxruntime.so.* # for C programs; Python has its own copy
 fi
+"$release/bin/pip" uninstall --quiet --yes pip setuptools 2>/dev/null
 echo "$extras" >"$release/extras"
 echo "$device" >"$release/device"
-"$release/bin/cxr-daemon" --version
+# The demo tries the release, and leaves the bytecode that the confined service cannot write for itself.
+env -u PYTHONDONTWRITEBYTECODE "$release/bin/cxr-daemon" demo | grep 'SR, ORU' >/dev/null ||
+    fail "the new release failed its trial; nothing was changed"
 
 [ -e "$config" ] || "$release/bin/cxr-daemon" init --config "$config" --data-dir "$root/var/lib/cxr-daemon" >/dev/null
 install -m 644 "$checkout/systemd/cxr-daemon.sysusers" "$root/etc/sysusers.d/cxr-daemon.conf"

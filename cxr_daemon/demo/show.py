@@ -32,6 +32,7 @@ from cxr_daemon.store.opening import open_store
 _CONFIG = """
 data_dir = "data"
 listener = {{ port = {dicom}, allowed_callers = ["{caller}"] }}
+limits = {{ min_free_disk_mb = 0 }}
 web = {{ port = {web} }}
 destinations = [
     {{ name = "pacs", kind = "dicom", host = "{host}", port = {pacs}, ae_title = "PACS" }},
