@@ -62,9 +62,10 @@ def _reload(daemon: "Daemon", path: Path) -> None:
         config = load_config(path)
         check_references(config)
         daemon.reload(config)
-    except CxrError as error:
-        log.error("reload_refused", reason=str(error))
-        systemd.notify("READY=1", f"STATUS=Running on the earlier configuration: {error}")
+    except Exception as error:  # noqa: BLE001 - whatever is wrong with the new one, the old one keeps running
+        reason = str(error) if isinstance(error, CxrError) else str(logs.describe(error))
+        log.error("reload_refused", reason=reason)
+        systemd.notify("READY=1", f"STATUS=Running on the earlier configuration: {reason}")
     else:
         logs.configure(config.log_level)
         log.info("reloaded", **daemon.summary())

@@ -1,4 +1,4 @@
-"""Running the daemon."""
+"""Running the daemon, the demo and Ray replicas."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from cxr_daemon.cli.common import DEFAULT_CONFIG, ConfigFile
+from cxr_daemon.errors import CxrError
 
 app = typer.Typer()
 
@@ -29,3 +30,23 @@ def demo(
     from cxr_daemon.demo.show import run
 
     run(paths or [], keep)
+
+
+@app.command()
+def ray_deploy(
+    token_file: Annotated[Path, typer.Option(help="Holds the token that daemons must show; a path on every node.")],
+    replicas: Annotated[int, typer.Option(min=1, help="Each takes a GPU, if the cluster has any.")] = 2,
+    cpus: Annotated[int, typer.Option(min=1, help="Cores for each replica.")] = 1,
+    model: Annotated[Path | None, typer.Option(help="A bundle's folder on every node. Unset: the shipped one.")] = None,
+    address: Annotated[str, typer.Option(help="The cluster's head.")] = "auto",
+    host: Annotated[str, typer.Option(help="Where each node serves HTTP.")] = "127.0.0.1",
+    port: int = 8000,
+) -> None:
+    """Put the model on a running Ray cluster."""
+    try:
+        from cxr_daemon.remote.deployment import Arguments, deploy
+    except ImportError as error:
+        raise CxrError("this needs the 'ray' extra: see docs/install.md") from error
+
+    arguments = Arguments(token_file.absolute(), model and model.absolute(), replicas, cpus)
+    print(f"{deploy(arguments, address, host, port)} answer at http://{host}:{port}")

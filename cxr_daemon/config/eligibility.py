@@ -20,7 +20,7 @@ _OTHER_VIEWS = "ll rl lat lateral laterale seitlich profil perfil lld rld llo rl
 class Eligibility(Section):
     """Words match whole, whatever their case and accents. An absent or unknown value leaves it to the pixels."""
 
-    modalities: list[str] = ["CR", "DX", "RG", "OT", "SC"]
+    modalities: list[str] = ["CR", "DX", "DR", "XR", "RG", "OT", "SC"]
     """Other modalities are ignored."""
     body_parts: list[str] = _CHEST.split()
     """A body part with one of these words is ours, whatever else it says."""

@@ -1,9 +1,11 @@
 """One TCP connection to the listener, from its first byte until it closes."""
 
+import contextlib
 import socket
 import ssl
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import structlog
@@ -18,16 +20,43 @@ from cxr_daemon.intake.incoming import Incoming
 log = structlog.get_logger()
 
 GREETING_TIMEOUT = 10
+MAX_WAITING = 100
 _MAX_COMMAND = 1 << 16
 _C_STORE_REQUEST = 1
 
 
+class Lobby:
+    """Connections that have not yet been admitted. When it is full, the one that has waited longest is dropped."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[socket.socket, None] = {}
+        self._lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def holding(self, connection: socket.socket) -> Iterator[Callable[[], None]]:
+        """Yields the function that takes the connection out early."""
+        with self._lock:
+            self._waiting[connection] = None
+            if len(self._waiting) > MAX_WAITING:
+                del self._waiting[oldest := next(iter(self._waiting))]
+                with contextlib.suppress(OSError):
+                    oldest.shutdown(socket.SHUT_RDWR)
+        try:
+            yield lambda: self._leave(connection)
+        finally:
+            self._leave(connection)
+
+    def _leave(self, connection: socket.socket) -> None:
+        with self._lock:
+            self._waiting.pop(connection, None)
+
+
 def greet(connection: socket.socket, tls: ssl.SSLContext | None, address: str) -> socket.socket | None:
-    """The connection, secured, once it has said something. A bare health check never becomes an association."""
+    """A second handle on the connection, secured, once it has said something. A bare health check gets none."""
     connection.settimeout(GREETING_TIMEOUT)
     try:
         if connection.recv(1, socket.MSG_PEEK):
-            return tls.wrap_socket(connection, server_side=True) if tls else connection
+            return tls.wrap_socket(connection.dup(), server_side=True) if tls else connection.dup()
     except ssl.SSLError as error:
         metrics.REFUSALS.labels("tls").inc()
         log.warning("association_refused", address=address, reason=f"TLS failed: {error.reason}")

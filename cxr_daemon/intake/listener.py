@@ -21,7 +21,7 @@ from cxr_daemon.config.base import ServerTls
 from cxr_daemon.config.settings import Config
 from cxr_daemon.errors import ConfigError
 from cxr_daemon.intake import contexts
-from cxr_daemon.intake.connection import GREETING_TIMEOUT, Spooler, greet
+from cxr_daemon.intake.connection import GREETING_TIMEOUT, Lobby, Spooler, greet
 from cxr_daemon.intake.incoming import Incoming
 from cxr_daemon.intake.receiver import receive, refuse
 from cxr_daemon.store.database import Database
@@ -54,7 +54,7 @@ class Listener:
         self._on_whole = on_whole
         self._database, self._spool, self._config = database, spool, config
         self._admitted: dict[Association, Spooler] = {}
-        self._lock = threading.Lock()
+        self._lock, self._lobby = threading.Lock(), Lobby()
         self._stopping = False
         self._tls: ssl.SSLContext | None = None
         settings = config().listener
@@ -101,11 +101,12 @@ class Listener:
 
         class Handler(RequestHandler):
             def handle(self) -> None:
-                with self.request:
-                    if connection := greet(self.request, listener._tls, self.client_address[0]):
-                        with connection:
-                            self.request = connection
-                            listener._serve(self._create_association())
+                with self.request as accepted, listener._lobby.holding(accepted) as leave_lobby:
+                    if connection := greet(accepted, listener._tls, self.client_address[0]):
+                        with connection as self.request:
+                            association = self._create_association()
+                            association.bind(evt.EVT_ACCEPTED, lambda _: leave_lobby())
+                            listener._serve(association)
 
         return Handler
 

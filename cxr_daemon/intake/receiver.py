@@ -7,7 +7,7 @@ from cxr_daemon import logs, metrics
 from cxr_daemon.config.settings import Config
 from cxr_daemon.errors import StoreError, UnusableImage
 from cxr_daemon.imaging.dicomfile import read_header
-from cxr_daemon.intake.eligibility import screen, screen_date
+from cxr_daemon.intake.eligibility import RADIOGRAPHS, screen, screen_date
 from cxr_daemon.intake.header import header_of
 from cxr_daemon.intake.incoming import Incoming
 from cxr_daemon.records import Header
@@ -28,7 +28,7 @@ def receive(
     try:
         if incoming.trouble:
             return refuse("disk", incoming.trouble, caller)
-        header = header_of(read_header(incoming.rewound())[0], *uids)
+        header = _header(incoming, uids)
         if verdict := screen(header, config.eligibility) or _screen_date(database, config, header):
             _ignore(database, header, caller, verdict)
         elif incoming.too_large:
@@ -54,6 +54,15 @@ def refuse(kind: str, reason: str, caller: str) -> Dataset:
     status = Dataset()
     status.Status, status.ErrorComment = REFUSALS[kind], reason.encode("ascii", "replace").decode()[:64]
     return status
+
+
+def _header(incoming: Incoming, uids: tuple[str, str]) -> Header:
+    try:
+        return header_of(read_header(incoming.rewound())[0], *uids)
+    except UnusableImage:
+        if uids[0] in RADIOGRAPHS:
+            raise
+        return header_of(Dataset(), *uids)  # only its start was kept, and it is ignored in any case
 
 
 def _screen_date(database: Database, config: Config, header: Header) -> Verdict | None:

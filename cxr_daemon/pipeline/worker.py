@@ -96,7 +96,7 @@ class Worker:
         picture, verdict = self._judge(image, job.attempts, models)
         image = replace(image, verdict=verdict, thumbprint=None if picture is None else thumbprint(picture))
         with metrics.STAGE.labels("report").time():
-            larger = functools.cache(lambda: self._load(image, CAPTURE_SIDE))
+            larger = functools.cache(lambda: self._for_capture(image))
             ending, withdrawn = Reporter(self._database, self._config()).settle(job, image, larger)
         self._spool.uncache(image.file)
         if ending == "resend":
@@ -126,6 +126,14 @@ class Worker:
             return None, Verdict(Outcome.NOT_ANALYSED, error.reason, error.code)
         with metrics.STAGE.labels("inference").time():
             return picture, models.live.analyse([picture])[0]
+
+    def _for_capture(self, image: Image) -> Picture | None:
+        """A flag must not fail for want of its illustration."""
+        try:
+            return self._load(image, CAPTURE_SIDE)
+        except UnusableImage as error:
+            log.warning("capture_without_picture", image=image.id, reason=error.reason)
+            return None
 
     def _load(self, image: Image, side: int = SIDE) -> Picture:
         return self._decoders.load(self._spool.path(image.file or ""), side)

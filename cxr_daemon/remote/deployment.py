@@ -1,18 +1,19 @@
-"""The cluster's side: `serve run cxr_daemon.remote.deployment:build replicas=2 token_file=PATH`."""
+"""The cluster's side: replicas that hold the bundle and run the daemon's own engine."""
 
 import asyncio
 import hmac
 import io
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+import ray
 from ray import serve
 from starlette.requests import Request
 from starlette.responses import Response
 
 from cxr_daemon.config.base import Secret
+from cxr_daemon.errors import ModelError
 from cxr_daemon.inference import DEFAULT_BUNDLE, Analyser, Bundle
 from cxr_daemon.inference.engine import open_engine
 from cxr_daemon.inference.pixels import SIDE
@@ -23,26 +24,19 @@ from cxr_daemon.verdict import Picture
 MAX_BATCH = 32
 
 
-class Arguments(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+@dataclass(frozen=True)
+class Arguments:
     token_file: Path
-    """Holds the bearer token that daemons must show. Like `bundle`, it is a path on every node."""
-    bundle: Path | None = None
-    replicas: int = 2
-    engine: Literal["onnx", "keras"] = "onnx"
-    cpus: float = 1
-    gpus: float | None = None
-    """For each replica. Unset: one, if the cluster has any."""
+    bundle: Path | None
+    replicas: int
+    cpus: int
 
 
 class Replica:
     def __init__(self, arguments: Arguments, on_gpu: bool) -> None:
         self._authorization = f"Bearer {Secret(file=arguments.token_file).read()}".encode()
         self._bundle = Bundle.load(arguments.bundle or DEFAULT_BUNDLE)
-        self._engine = open_engine(
-            self._bundle, arguments.engine, "cuda" if on_gpu else "cpu", max(int(arguments.cpus), 1)
-        )
+        self._engine = open_engine(self._bundle, "onnx", "cuda" if on_gpu else "cpu", arguments.cpus)
         Analyser(self._bundle, self._engine).warm_up()
 
     async def __call__(self, request: Request) -> Response:
@@ -71,19 +65,26 @@ def _pixels(body: bytes) -> Picture | None:
     return batch if batch.dtype == np.uint8 and batch.shape[1:] == (SIDE, SIDE) and len(batch) else None
 
 
-def build(arguments: Arguments) -> Any:
-    import ray
-
-    gpus = arguments.gpus
-    if gpus is None:
-        gpus = float(ray.is_initialized() and ray.cluster_resources().get("GPU", 0) > 0)
-    deployment = serve.deployment(
-        Replica,
-        name="cxr-ensemble",
-        num_replicas=arguments.replicas,
-        max_ongoing_requests=2 * MAX_BATCH,
-        health_check_period_s=2,
-        ray_actor_options={"num_cpus": arguments.cpus, "num_gpus": gpus},
-        logging_config={"enable_access_log": False},
-    )
-    return deployment.bind(arguments, gpus > 0)
+def deploy(arguments: Arguments, address: str, host: str, port: int) -> str:
+    """Start or replace the application, which outlives this call. Returns what runs."""
+    bundle = Bundle.load(arguments.bundle or DEFAULT_BUNDLE)
+    Secret(file=arguments.token_file).read()
+    try:
+        ray.init(address=address, log_to_driver=False)
+        gpus = int(ray.cluster_resources().get("GPU", 0) > 0)
+        resource, needed = ("GPU", arguments.replicas) if gpus else ("CPU", arguments.replicas * arguments.cpus)
+        if (present := ray.cluster_resources().get(resource, 0)) < needed:
+            raise ModelError(f"{arguments.replicas} replicas need {needed} {resource}s; the cluster has {present:g}")
+        serve.start(http_options={"host": host, "port": port, "location": "EveryNode"})
+        deployment = serve.deployment(
+            name="cxr-ensemble",
+            num_replicas=arguments.replicas,
+            max_ongoing_requests=2 * MAX_BATCH,
+            health_check_period_s=2,
+            ray_actor_options={"num_cpus": arguments.cpus, "num_gpus": gpus},
+            logging_config={"enable_access_log": False},
+        )(Replica)
+        serve.run(deployment.bind(arguments, bool(gpus)), name="cxr-daemon")
+    except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        raise ModelError(f"cannot deploy on the Ray cluster at {address}: {error}") from error
+    return f"{arguments.replicas} replicas of {bundle.id} on {'GPUs' if gpus else 'processors'}"

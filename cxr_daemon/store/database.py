@@ -90,6 +90,8 @@ class Database:
         try:
             with self.engine.connect() as connection:
                 yield connection
+        except (sa.exc.DataError, sa.exc.IntegrityError):
+            raise  # a fault of one row's, which waiting would not mend
         except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
             cause = str(getattr(error, "orig", None) or "no connection is free").partition("\n")[0]
             raise StoreError(f"the database cannot be used: {cause}") from error

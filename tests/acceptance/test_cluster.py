@@ -5,9 +5,11 @@ import importlib.util
 import itertools
 import os
 import signal
+import subprocess
 import sys
 import threading
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -18,9 +20,9 @@ from cxr_daemon.demo.receivers import free_port
 from cxr_daemon.errors import EngineUnavailable
 from cxr_daemon.remote.client import RemoteEngine
 from tests.support.images import chest_pixels, image, leg_pixels, parsed
-from tests.support.needs import ROOT, missing
+from tests.support.needs import missing
 from tests.support.servers import running
-from tests.support.site import dicom, mllp, orus
+from tests.support.site import cxr, dicom, mllp, orus
 from tests.support.waiting import until
 
 
@@ -120,15 +122,14 @@ def test_an_sqlite_site_moves_to_hosts_with_one_role_each(new_site, postgres, ri
 def ray_cluster(port, token):
     # Even with usage reporting off, Ray's head asks cloud metadata addresses where it runs, unless this file says.
     (token.parent / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    on_loopback = {
-        "HOME": str(token.parent),
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-    }
-    command = [sys.executable, ROOT / "tests/support/ray_cluster.py", port, token]
-    with running(command, port, env=os.environ | on_loopback) as driver:
-        processes = psutil.Process(driver.pid).children
+    environment = os.environ | {"HOME": str(token.parent), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    options = f"--head --block --port {(head := free_port())} --num-cpus 2 --object-store-memory {100 << 20}"
+    ray = Path(sys.executable).parent / "ray"
+    subprocess.run([ray, "get-auth-token", "--generate"], env=environment, check=True, capture_output=True)
+    command = [ray, "start", *options.split(), "--disable-usage-stats", "--include-dashboard=false"]
+    with running(command, head, env=environment) as node:
+        cxr("ray-deploy", "--token-file", token, "--address", f"127.0.0.1:{head}", "--port", port, env=environment)
+        processes = psutil.Process(node.pid).children
         yield lambda: [each for each in processes(True) if "cxr-ensemble" in " ".join(each.cmdline())]
 
 
@@ -144,7 +145,8 @@ def test_ray_gives_the_local_outcomes_and_survives_a_lost_replica(new_site, tmp_
     ]
     for chest in chests:
         assert local.send(chest) == remote.send(chest) == 0
-    until(lambda: len(remote.events("engine_unavailable")) > 4 * 6)  # more than the attempts that an image has
+    until(lambda: len(remote.events("engine_unavailable")) > 8)
+    assert remote.sql("SELECT id FROM jobs WHERE attempts <= 1 ORDER BY id") == [(1,), (2,), (3,), (4,)]
     with ray_cluster(port, token) as replicas:
         remote.analysed()
         results = "SELECT outcome, round(score, 3) FROM images ORDER BY id"

@@ -47,7 +47,7 @@ def test_who_gets_in(new_site):
     for options, reason in (({"caller": "STRANGER"}, 3), ({"caller": "ROOM1"}, 3), ({"called": "OTHER"}, 7)):
         assert associate(site, **options).acceptor.primitive.diagnostic == reason
     with contextlib.ExitStack() as stack:
-        for _ in range(40):  # health checks that say nothing, or next to nothing
+        for _ in range(150):  # health checks that say nothing, or next to nothing
             stack.enter_context(socket.create_connection(("127.0.0.1", site.port))).send(b"\1" * (_ % 2))
         held = [associate(site) for _ in range(2)]
         assert all(association.is_established for association in held)
@@ -73,7 +73,12 @@ def test_negotiation_and_idle_associations(new_site):
     ]
     until(lambda: association.is_released)
     assert site.send(image(SOPClassUID="1.3.12.2.1107.5.9.1")) == 0
-    assert site.sql("SELECT outcome FROM images") == [("ignored",)]
+    long_report = image(
+        SOPClassUID=uid.BasicTextSRStorage, PixelData=None, ContentSequence=[image() for _ in range(12)]
+    )
+    long_report["ContentSequence"].is_undefined_length = True
+    assert site.send(long_report) == 0
+    assert site.sql("SELECT outcome FROM images") == [("ignored",)] * 2
     assert not spooled(site)
 
 

@@ -22,7 +22,7 @@ from tests.support.site import COMMAND, mllp
 from tests.support.waiting import until
 
 PASSWORD = "correct horse battery"
-HOSTILE = "<img src=x onerror=alert(1)>^=1+1"
+HOSTILE = "=1+1^<img src=x onerror=alert(1)>"
 
 expect.set_options(timeout=30_000)
 
@@ -87,7 +87,7 @@ def test_a_radiologist_reads_by_keyboard(web_site, page, ris, tmp_path):
         assert site.send(dataset) == 0
         site.settled()
     rows = page.locator("tbody tr")
-    expect(rows).to_contain_text(["<img src=x onerror=alert(1)>, =1+1", "Example, Erika", "Not analysed"])
+    expect(rows).to_contain_text(["=1+1, <img src=x onerror=alert(1)>", "Example, Erika", "Not analysed"])
 
     page.keyboard.press("j")
     press(page, "Enter")
