@@ -1,5 +1,6 @@
 """Running the daemon, the demo and Ray replicas."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -17,6 +18,7 @@ def serve(config: ConfigFile = DEFAULT_CONFIG) -> None:
     from cxr_daemon.service import serve
 
     serve(config)
+    os._exit(0)  # all is drained; a thread that a hung receiver still holds must not delay the exit
 
 
 @app.command()

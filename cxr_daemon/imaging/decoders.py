@@ -95,7 +95,7 @@ class DecoderPool:
         return answer
 
     def close(self) -> None:
-        self._helper.shutdown()
+        self._helper.shutdown(wait=False)
         with contextlib.suppress(queue.Empty):
             while True:
                 if decoder := self._idle.get_nowait():

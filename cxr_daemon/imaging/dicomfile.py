@@ -47,11 +47,23 @@ def read_header(file: BinaryIO, inflate_limit: int = HEADER_BYTES) -> tuple[Data
 def _read(file: BinaryIO, inflate_limit: int) -> tuple[Dataset, BinaryIO]:
     filereader.read_preamble(file, force=True)
     meta = filereader.read_dataset(file, False, True, stop_when=lambda tag, *_: tag >> 16 != 2)
-    if meta.get("TransferSyntaxUID") != DeflatedExplicitVRLittleEndian:
-        file.seek(0)
-        return filereader.dcmread(file, defer_size=1 << 20, stop_before_pixels=True, force=True), file
+    if meta.get("TransferSyntaxUID") == DeflatedExplicitVRLittleEndian:
+        stream = _inflated(file, inflate_limit)
+        return filereader.read_dataset(stream, False, True, stop_when=_ends_header), stream
+    if not any(file.read(8)):
+        raise ValueError("only zeros follow")
+    file.seek(0)
+    return filereader.read_partial(file, _ends_header, defer_size=1 << 20, force=True), file
+
+
+def _ends_header(tag: int, *_: object) -> bool:
+    """Zeros read as one empty element after another, which over a large file takes minutes."""
+    return tag in (PIXEL_DATA, 0)
+
+
+def _inflated(file: BinaryIO, limit: int) -> BinaryIO:
     inflater, stream = zlib.decompressobj(-zlib.MAX_WBITS), io.BytesIO()
-    while (room := inflate_limit - stream.tell()) > 0 and (chunk := file.read(1 << 16)) and not inflater.eof:
+    while (room := limit - stream.tell()) > 0 and (chunk := file.read(1 << 16)) and not inflater.eof:
         stream.write(inflater.decompress(chunk, room))
     stream.seek(0)
-    return filereader.read_dataset(stream, False, True, stop_when=lambda tag, *_: tag == PIXEL_DATA), stream
+    return stream

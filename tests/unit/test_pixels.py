@@ -1,4 +1,5 @@
 import io
+import os
 
 import cv2
 import imagecodecs
@@ -170,6 +171,15 @@ def test_what_gives_no_picture_says_why(show, build, code):
     with pytest.raises(UnusableImage) as refusal:
         show(build())
     assert refusal.value.code == code
+
+
+@pytest.mark.parametrize("start", [0, 600])
+def test_a_download_that_ends_in_zeros_is_refused(tmp_path, start):
+    path = saved(image(), tmp_path / "image.dcm")
+    os.truncate(path, start)
+    os.truncate(path, 200 << 20)
+    with pytest.raises(UnusableImage):
+        load_picture(path)
 
 
 def test_pictures_as_people_save_them(tmp_path):
