@@ -39,7 +39,7 @@ def load_models(settings: Model) -> Models:
         bundle = Bundle.load(settings.candidate)
         candidate = Analyser(bundle, _local_engine(bundle, settings))
     # On a processor, inference takes the cores; elsewhere they are free to decode, and batches pay.
-    workers = min(cores() + 1, 4) if live.engine.device == "cpu" else min(2 * cores(), MAX_WORKERS)
+    workers = min(max(cores(), 2), 4) if live.engine.device == "cpu" else min(2 * cores(), MAX_WORKERS)
     return Models(live, candidate, settings.workers or workers)
 
 
