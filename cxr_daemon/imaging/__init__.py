@@ -5,7 +5,7 @@ from pathlib import Path
 from cxr_daemon.verdict import Picture
 
 SIDE = 300
-"""Pictures are halved for as long as their short side stays at least this long."""
+"""No picture is reduced to a shorter side than this."""
 
 MIN_SIDE = 128
 MAX_PIXELS = 50_000_000

@@ -13,6 +13,9 @@ from cxr_daemon.imaging import MIN_SIDE, greyscale, pixels
 from cxr_daemon.imaging.dicomfile import HEADER_BYTES, is_raster, read_header
 from cxr_daemon.verdict import Picture
 
+_FINE_SIDE = 600
+"""Pixels that are decoded anyway are kept this fine: it costs little, and holds the score closer to the full one's."""
+
 Image.MAX_IMAGE_PIXELS = None  # `max_pixels` is checked instead, with a clearer message
 
 
@@ -48,7 +51,7 @@ def _dicom(path: Path, side: int, max_pixels: int) -> Picture:
 def _raster(path: Path, side: int, max_pixels: int) -> Picture:
     with Image.open(path, formats=("PNG", "JPEG")) as image:
         _check_size(image.height, image.width, max_pixels)
-        image.draft("L", (side, side))
+        image.draft("L", (max(side, _FINE_SIDE),) * 2)
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith("I"):
             return greyscale.stretch(_reduced(np.asarray(image), side))
@@ -73,7 +76,7 @@ def _reduced(values: NDArray[Any], side: int) -> NDArray[Any]:
     """Averaging integers in twos is OpenCV's quickest path, and leaves the tables a small picture to work on."""
     if values.itemsize > 2 or values.dtype == np.int8:
         values = values.astype(np.float32)
-    for _ in range(_halvings(values.shape, side)):
+    for _ in range(_halvings(values.shape, max(side, _FINE_SIDE))):
         rows, columns = values.shape[0] // 2, values.shape[1] // 2
         values = cv2.resize(values[: 2 * rows, : 2 * columns], (columns, rows), interpolation=cv2.INTER_AREA)
     return values

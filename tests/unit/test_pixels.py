@@ -105,7 +105,8 @@ def test_jpeg_2000_at_any_size(show, size, kind):
             plain, uid.JPEG2000Lossless, imagecodecs.jpeg2k_encode(pixels, reversible=True, bitspersample=12, **options)
         )
     expected, found = show(plain), show(packed)
-    assert np.abs(np.subtract(found.shape, expected.shape)).max() <= 1
+    assert 300 <= found.shape[1] <= expected.shape[1] + 1
+    assert found.shape[0] / found.shape[1] == pytest.approx(size[1] / size[0], abs=0.005)
     assert np.abs(cv2.resize(found.astype(np.uint8), expected.shape[::-1]) - expected).mean() < 2
 
 
