@@ -61,7 +61,7 @@ def run_member(forward: Forward, view: View, batch: Picture, lungs: Array) -> Se
     return forward(as_input([render(p, view, frame(view, m), m) for p, m in zip(batch, lungs, strict=True)]))
 
 
-def as_input(views: Sequence[Picture]) -> Array:
+def as_input(views: Sequence[Array]) -> Array:
     return np.stack(views, dtype=np.float32)[..., None]
 
 

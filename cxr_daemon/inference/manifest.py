@@ -28,6 +28,8 @@ class View(Record):
     blur: float = Field(default=0, ge=0, le=8)
     equalise: bool = False
     mask: bool = False
+    unrounded: bool = False
+    """Work in floats. Equalising magnifies rounding to whole grey levels, and scores move with it."""
 
 
 class Network(Record):

@@ -31,15 +31,16 @@ def _extent(profile: Array) -> tuple[float, float]:
     return float(np.clip((start + end - length) / 2, 0, 1 - length)), length
 
 
-def render(pixels: Picture, view: View, box: Box, lungs: Array | None = None, degrees: float = 0) -> Picture:
+def render(pixels: Picture, view: View, box: Box, lungs: Array | None = None, degrees: float = 0) -> Array:
+    shown: Array = pixels.astype(np.float32) if view.unrounded else pixels
     if view.blur:
-        pixels = np.asarray(cv2.GaussianBlur(pixels, (0, 0), view.blur))
-    shown = cut(pixels, box, view.size, degrees)
+        shown = cv2.GaussianBlur(shown, (0, 0), view.blur)
+    shown = cut(shown, box, view.size, degrees)
     if view.equalise:
-        shown = _equalise(shown)
+        shown = _equalise_floats(shown) if view.unrounded else _equalise(shown)
     if view.mask and lungs is not None:
         keep = cut(cv2.dilate(lungs, _AROUND_LUNGS), box, view.size, degrees)
-        shown = (shown * keep + 128 * (1 - keep)).astype(np.uint8)
+        shown = (shown * keep + 128 * (1 - keep)).astype(shown.dtype)
     return shown
 
 
@@ -53,8 +54,19 @@ def cut(square: Array, box: Box, size: int, degrees: float = 0) -> Array:
     return cv2.warpAffine(square, matrix, (size, size), flags=flags, borderMode=cv2.BORDER_REPLICATE)
 
 
-def _equalise(pixels: Picture) -> Picture:
+def _equalise(pixels: Array) -> Array:
     """Replace each grey level by its mid-rank, which undoes any window or gamma that did not clip."""
-    counts = np.bincount(pixels.ravel(), minlength=256)
-    ranks = (np.cumsum(counts) - counts / 2) * (255 / pixels.size)
-    return np.asarray(cv2.LUT(pixels, ranks.round().astype(np.uint8)))
+    return cv2.LUT(pixels, _mid_ranks(np.bincount(pixels.ravel(), minlength=256)).round().astype(np.uint8))
+
+
+def _equalise_floats(values: Array) -> Array:
+    """Each value is shared between the two grey levels around it, so the result moves smoothly with the values."""
+    below = values.ravel().astype(np.intp)
+    excess = values.ravel() - below
+    shared = np.bincount(below, excess, 257)
+    ranks = _mid_ranks(np.bincount(below, minlength=257) - shared + np.roll(shared, 1))
+    return (ranks[below] + np.diff(ranks)[below] * excess).astype(np.float32).reshape(values.shape)
+
+
+def _mid_ranks(counts: Array) -> Array:
+    return (np.cumsum(counts) - counts / 2) * (255 / counts.sum())

@@ -18,6 +18,10 @@ def test_the_shipped_bundle_is_an_ensemble_of_at_most_40_mb(bundle):
     assert sum(path.stat().st_size for path in bundle.path.iterdir()) <= 40_000_000
 
 
+def test_the_model_card_is_of_this_version(bundle):
+    assert bundle.id in (bundle.path / "MODEL_CARD.md").read_text()
+
+
 def test_the_version_follows_the_settings_and_not_their_layout(bundle, bundle_copy):
     edit(bundle_copy)
     assert Bundle.load(bundle_copy).id == bundle.id

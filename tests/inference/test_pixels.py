@@ -74,3 +74,15 @@ def test_the_activation_peak_lands_where_the_cell_lies_in_the_picture():
     row, column = np.argwhere(heat == 255).mean(axis=0) + 0.5
     assert (row / len(heat), column / len(heat)) == pytest.approx((0.5625, 0.9375), abs=0.01)
     assert not heat[:, : len(heat) // 2].any()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_unrounded_views_show_the_same_and_move_less_with_rounding(seed):
+    faint = texture(seed, SIDE, SIDE) / 8 + 100
+    twins = [(faint + offset).astype(np.uint8) for offset in (0.2, 0.7)]
+    rounded, unrounded = (
+        np.array([render(twin, View(size=160, blur=1, equalise=True, unrounded=flag), WHOLE) for twin in twins], float)
+        for flag in (False, True)
+    )
+    assert np.abs(rounded - unrounded).mean() < 5
+    assert np.abs(np.diff(unrounded, axis=0)).mean() < 0.8 * np.abs(np.diff(rounded, axis=0)).mean()

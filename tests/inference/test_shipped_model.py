@@ -1,5 +1,6 @@
 """The shipped bundle on real radiographs, none of which it was trained on."""
 
+import csv
 import os
 from pathlib import Path
 
@@ -45,7 +46,7 @@ def test_noise_of_any_grain_is_refused(analyser, seed):
 
 def test_drift_features_notice_processing_that_the_score_ignores(analyser, chest):
     darker = (255 * (chest / 255) ** 1.4).astype(np.uint8)
-    plain, dark, soft = analyser.analyse([chest, darker, cv2.GaussianBlur(chest, (0, 0), 2)])
+    plain, dark, soft = analyser.analyse([chest, darker, cv2.GaussianBlur(chest, (0, 0), len(chest) / 240)])
     assert dark.features["brightness"] < plain.features["brightness"] - 0.05
     assert soft.features["fine_detail"] < 0.8 * plain.features["fine_detail"]
     assert dark.score == pytest.approx(plain.score, abs=0.05)
@@ -74,3 +75,17 @@ def test_a_reduced_jpeg_2000_decode_scores_like_the_full_one(analyser, samples):
 )
 def test_the_pixels_alone_tell_chests_from_the_rest(analyser, name, analysed):
     assert (verdict_of(analyser, load_picture(DATA / "dicom" / name)).score is not None) == analysed
+
+
+@needs_data
+def test_unseen_sources_fare_no_worse_than_the_model_card_says(analyser):
+    """These floors guard the pixel path against regressions. They are not the aims, which the card states."""
+    with (DATA / "cxr" / "labels.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row["split"] == "external"]
+    verdicts = [verdict_of(analyser, load_picture(DATA / "cxr" / row["file"])) for row in rows]
+    healthy = np.array([row["label"] == "normal" for row in rows])
+    outcomes = np.array([verdict.outcome for verdict in verdicts])
+    assert (outcomes != Outcome.NOT_ANALYSED).mean() >= 0.98
+    assert (outcomes[healthy] == Outcome.NOT_FLAGGED).mean() >= 0.48
+    assert (outcomes[~healthy] == Outcome.FLAGGED).mean() >= 0.9
+    assert np.array([verdict.label == "covid19" for verdict in verdicts])[healthy].mean() <= 0.03

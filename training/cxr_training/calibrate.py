@@ -12,6 +12,7 @@ from cxr_daemon.inference.pixels import Array
 
 _NAMING_PRECISION = 0.9
 _NAMING_CASES = 10
+_HEALTHY_NAMED = 0.03
 _NAMING_STEPS = (0.8, 0.85, 0.9, 0.95, 0.98)
 
 
@@ -49,14 +50,21 @@ def threshold_for(scores: Array, abnormal: Array, sensitivity: float) -> float:
 
 
 def naming_thresholds(
-    logits: Array, truth: Array, calibration: Calibration, classes: Sequence[str]
+    logits: Array, truth: Array, sources: Array, calibration: Calibration, classes: Sequence[str]
 ) -> dict[str, float]:
-    """For each class, the lowest step at which nine in ten namings are right. With too few cases it is never named."""
+    """For each class, the lowest step at which naming it is safe. With too few cases it is never named."""
     by_class = scoring.probabilities(logits, calibration)
+    healthy = truth == len(classes) - 1
     naming: dict[str, float] = {}
     for index, name in enumerate(classes[:-1]):
         for step in _NAMING_STEPS if name != UNSPECIFIED else ():
-            right = truth[scoring.unanimous(logits, index) & (by_class[:, index] >= step)] == index
-            if len(right) >= _NAMING_CASES and right.mean() >= _NAMING_PRECISION:
+            named = scoring.unanimous(logits, index) & (by_class[:, index] >= step)
+            precise = named.sum() >= _NAMING_CASES and (truth[named] == index).mean() >= _NAMING_PRECISION
+            if precise and _worst_share(named[healthy], sources[healthy]) <= _HEALTHY_NAMED:
                 naming.setdefault(name, step)
     return naming
+
+
+def _worst_share(hits: Array, sources: Array) -> float:
+    """Large sources of healthy chests would hide a small one whose look the model takes for a disease."""
+    return max((hits[sources == source].mean() for source in set(sources)), default=0)

@@ -85,7 +85,7 @@ def _fit(
     return {
         "calibration": calibration,
         "threshold": round(min(threshold, 0.5), 6),  # a chest that is more likely abnormal than not is always flagged
-        "naming": naming_thresholds(logits, truth, calibration, classes),
+        "naming": naming_thresholds(logits, truth, np.array([case.source for case in val]), calibration, classes),
     }
 
 

@@ -38,6 +38,8 @@ class MemberRecipe(Schedule):
     """For each noisy source, how far its targets move towards the other side."""
     consistency: NonNegativeFloat = 0
     """The weight on the difference between two augmentations of one image."""
+    close_twins: bool = False
+    """Make those two differ only as two decodings of one file do, which steadies the score to within hundredths."""
 
 
 class ScoutRecipe(Schedule):
@@ -114,7 +116,14 @@ RECIPES: dict[str, Recipe] = {
 def fine_tuning(view: View, backbone: Any) -> MemberRecipe:
     """Gentle, so that a few hundred local images do not undo what was learned from thousands."""
     return MemberRecipe(
-        view=view, backbone=backbone, epochs=5, learning_rate=1e-4, frozen_stages=4, opacities=0.1, consistency=2
+        view=view,
+        backbone=backbone,
+        epochs=5,
+        learning_rate=1e-4,
+        frozen_stages=4,
+        opacities=0.1,
+        consistency=60,
+        close_twins=True,
     )
 
 

@@ -48,5 +48,13 @@ def test_a_class_that_is_often_wrong_or_rare_is_never_named():
     called = np.array([0] * 40 + [1] * 40)
     truth = np.array([0] * 40 + [1] * 30 + [3] * 10)
     logits = 9 * np.eye(4)[called][:, None]
-    assert naming_thresholds(logits, truth, Calibration(), CLASSES) == {"covid19": 0.8}
-    assert naming_thresholds(logits[:5], truth[:5], Calibration(), CLASSES) == {}
+    assert naming_thresholds(logits, truth, np.zeros(80), Calibration(), CLASSES) == {"covid19": 0.8}
+    assert naming_thresholds(logits[:5], truth[:5], np.zeros(5), Calibration(), CLASSES) == {}
+
+
+def test_naming_must_spare_the_healthy_of_every_source():
+    truth = np.array([0] * 40 + [3] * 100)
+    logits = 9 * np.eye(4)[truth][:, None]
+    logits[-1] = [3, 0, 0, 0]  # a healthy chest with a probability of 0.87 for COVID-19
+    assert naming_thresholds(logits, truth, np.zeros(140), Calibration(), CLASSES) == {"covid19": 0.8}
+    assert naming_thresholds(logits, truth, np.arange(140) >= 135, Calibration(), CLASSES) == {"covid19": 0.9}

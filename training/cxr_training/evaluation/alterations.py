@@ -22,7 +22,7 @@ def _marked(picture: Picture) -> Picture:
     rows, columns = picture.shape
     corner = (columns // 30, rows // 10)
     return np.asarray(
-        cv2.putText(picture.copy(), "R AP", corner, cv2.FONT_HERSHEY_SIMPLEX, rows / 400, 255, 1 + rows // 200)
+        cv2.putText(picture.copy(), "R AP", corner, cv2.FONT_HERSHEY_SIMPLEX, rows / 400, [255], 1 + rows // 200)
     )
 
 

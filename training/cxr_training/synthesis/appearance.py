@@ -28,6 +28,13 @@ def vary(pixels: Picture, rng: Generator, restyled: bool = True) -> Picture:
     return pixels
 
 
+def resample(pixels: Picture, rng: Generator) -> Picture:
+    """As another decoder or archive would: a little softer or sharper, and rounded differently."""
+    detail = pixels - cv2.GaussianBlur(pixels.astype(np.float32), (0, 0), 0.8)
+    dither = rng.random(pixels.shape, np.float32) - 0.5
+    return grey((pixels + detail * rng.uniform(-0.3, 0.3)) * rng.uniform(0.9, 1) + dither * rng.uniform(0, 2))
+
+
 def jitter(box: Box, rng: Generator, amount: float) -> Box:
     """Scale, squeeze and shift a crop by up to about `amount` of its size."""
     width, height = np.exp(rng.uniform(-amount, amount) + rng.uniform(-amount, amount, 2) / 2)
@@ -69,7 +76,7 @@ def mark(pixels: Picture, rng: Generator) -> Picture:
     corner = (int(rng.choice([2, 165]) + rng.integers(35)), int(rng.choice([14, 14, 190]) + rng.integers(30)))
     text, scale, level = str(rng.choice(_MARKERS)), rng.uniform(0.3, 0.9), int(rng.choice([255, 255, 0]))
     return np.asarray(
-        cv2.putText(pixels.copy(), text, corner, cv2.FONT_HERSHEY_SIMPLEX, scale, level, int(rng.integers(1, 3)))
+        cv2.putText(pixels.copy(), text, corner, cv2.FONT_HERSHEY_SIMPLEX, scale, [level], int(rng.integers(1, 3)))
     )
 
 

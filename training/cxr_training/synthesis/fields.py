@@ -15,7 +15,7 @@ def field(rng: Generator, cells: int) -> Array:
 
 def ellipse(centre: Array, radii: Array, degrees: float = 0, softness: float = 0) -> Array:
     canvas = np.zeros((SIDE, SIDE), np.float32)
-    cv2.ellipse(canvas, (centre.tolist(), (2 * radii).tolist(), degrees), 1, -1)
+    cv2.ellipse(canvas, (centre.tolist(), (2 * radii).tolist(), degrees), [1], -1)
     return cv2.blur(canvas, (2 * int(softness) + 1,) * 2)
 
 

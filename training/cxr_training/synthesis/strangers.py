@@ -100,7 +100,7 @@ def _shapes(rng: Generator) -> Picture:
     image = grey(rng.uniform(0, 255) + _texture(rng) * rng.choice([0, 25]))
     for _ in range(rng.integers(2, 40)):
         start, end = rng.integers(0, SIDE, (2, 2)).tolist()
-        level, kind = int(rng.integers(256)), rng.integers(3)
+        level, kind = [int(rng.integers(256))], rng.integers(3)
         if kind == 0:
             cv2.rectangle(image, start, end, level, int(rng.choice([-1, 1])))
         elif kind == 1:

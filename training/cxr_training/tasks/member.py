@@ -26,7 +26,7 @@ from cxr_training.nets.mobile import freeze, mobile_backbone
 from cxr_training.nets.pretrained import load_timm
 from cxr_training.recipes import MemberRecipe
 from cxr_training.stored import Stored
-from cxr_training.synthesis.appearance import jitter, vary
+from cxr_training.synthesis.appearance import jitter, resample, vary
 from cxr_training.synthesis.opacities import add_opacity
 
 _KIND_WEIGHT = 0.3
@@ -59,7 +59,7 @@ def member_task(
 def _network(recipe: MemberRecipe, classes: int, start: Path | None) -> keras.Model:
     """The logits are the mean of the maps, so the maps are the class activation maps."""
     backbone = mobile_backbone(pixels_input(recipe.view.size), recipe.backbone)
-    features = layers.Dropout(0.15)(backbone.outputs[1])
+    features = layers.Dropout(0 if recipe.close_twins else 0.15)(backbone.outputs[1])  # it would part the twins
     maps = layers.Conv2D(classes, 1, kernel_initializer="zeros", name="maps")(features)
     network = keras.Model(backbone.input, [layers.GlobalAveragePooling2D(name="logits")(maps), maps])
     if start:
@@ -106,7 +106,10 @@ class Samples:
         views, targets = [], []
         for index in rng.choice(len(self._pixels), self._recipe.batch_size // repeats, p=self._chances):
             pixels, target = self._subject(index, rng)
-            views += [self._augmented(pixels, index, rng) for _ in range(repeats)]
+            if self._recipe.close_twins:
+                views += self._augmented(pixels, index, rng, repeats)
+            else:
+                views += [self._augmented(pixels, index, rng, 1)[0] for _ in range(repeats)]
             targets += [target] * repeats
         return as_input(views), np.array(targets)
 
@@ -116,10 +119,15 @@ class Samples:
             return add_opacity(pixels, self._lungs[index], rng), np.eye(len(target), dtype=np.float32)[-1]
         return pixels, target
 
-    def _augmented(self, pixels: Array, index: int, rng: Generator) -> Array:
+    def _augmented(self, pixels: Array, index: int, rng: Generator, copies: int) -> list[Array]:
         view, box = self._recipe.view, jitter(self._boxes[index], rng, 0.12)
-        shown = render(vary(pixels, rng, self._recipe.restyle), view, box, self._lungs[index], rng.normal(0, 5))
-        return shown[:, ::-1] if rng.random() < 0.5 else shown
+        varied, degrees, across = (
+            vary(pixels, rng, self._recipe.restyle),
+            rng.normal(0, 5),
+            -1 if rng.random() < 0.5 else 1,
+        )
+        subjects = [(varied, box), *((resample(varied, rng), jitter(box, rng, 0.01)) for _ in range(copies - 1))]
+        return [render(each, view, part, self._lungs[index], degrees)[:, ::across] for each, part in subjects]
 
 
 def _target(case: Case, classes: Sequence[str], recipe: MemberRecipe) -> list[float]:

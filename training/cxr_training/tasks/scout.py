@@ -124,7 +124,7 @@ def _reframe(pixels: Array, mask: Array, box: Box, degrees: float, rng: Generato
     if rng.random() < 0.2:
         top, bottom, left, right = rng.integers(0, 55, 4).tolist()
         plate = cv2.copyMakeBorder(
-            pixels, top, bottom, left, right, cv2.BORDER_CONSTANT, value=int(rng.choice([0, 20, 255]))
+            pixels, top, bottom, left, right, cv2.BORDER_CONSTANT, value=[int(rng.choice([0, 20, 255]))]
         )
         pixels = squeeze(plate)
         mask = squeeze(cv2.copyMakeBorder(mask, top, bottom, left, right, cv2.BORDER_REPLICATE))
