@@ -89,7 +89,12 @@ def test_the_picture_is_dcmtks(tmp_path, case, encoding):
 def test_dcmtks_encodings(tmp_path, encoder, pixels):
     window = WINDOW if pixels is CHEST else {}
     run(*encoder.split(), saved(image(pixels, **window), tmp_path / "a.dcm"), tmp_path / "b.dcm")
-    assert np.abs(load_picture(tmp_path / "b.dcm") - GREY.astype(int)).mean() < 1.5
+    # The lossy encoders may shift the values, so the reference is DCMTK's own decoding.
+    decoder = {"dcmcrle": "dcmdrle", "dcmcjpeg": "dcmdjpeg", "dcmcjpls": "dcmdjpls"}[encoder.split()[0]]
+    run(decoder, tmp_path / "b.dcm", tmp_path / "c.dcm")
+    run("dcmj2pnm", *["+Wi", 1] * bool(window), tmp_path / "c.dcm", tmp_path / "c.pnm")
+    theirs = np.asarray(Image.open(tmp_path / "c.pnm").convert("L"), int)
+    assert np.abs(load_picture(tmp_path / "b.dcm") - theirs).max() <= 2
 
 
 @pytest.mark.parametrize("size", [(460, 490), (1201, 1299), (2403, 2405)])
