@@ -1,9 +1,6 @@
 """Networks on ONNX Runtime."""
 
-import os
 from pathlib import Path
-
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, as the library loads
 
 import onnxruntime
 

@@ -1,6 +1,7 @@
 """Whether a header says that an object is not for us."""
 
 import functools
+from collections.abc import Callable
 from datetime import date, timedelta
 
 from pydicom import uid
@@ -24,12 +25,14 @@ def screen(header: Header, rules: Eligibility) -> Verdict | None:
     return _by_kind(header, rules) or _by_anatomy(header, rules) or _by_patient_age(header, rules)
 
 
-def screen_date(header: Header, rules: Eligibility, latest_study_date: str = "") -> Verdict | None:
-    """The same for old studies. `latest_study_date` is that of the patient's newest study that we know."""
+def screen_date(
+    header: Header, rules: Eligibility, latest_study_date: Callable[[], str] = lambda: ""
+) -> Verdict | None:
+    """The same for old studies. `latest_study_date` looks up the patient's newest study, and only if needed."""
     if _older(header.study_date, rules.max_study_age_days):
         return _ignored("old_study", f"the study is more than {rules.max_study_age_days} days old")
     days = rules.prior_after_days
-    if _older(header.study_date, days) and latest_study_date and not _older(latest_study_date, days):
+    if _older(header.study_date, days) and (latest := latest_study_date()) and not _older(latest, days):
         return _ignored("prior", "the study is a prior of a patient who has a current one")
     return None
 

@@ -67,9 +67,7 @@ def _header(incoming: Incoming, uids: tuple[str, str]) -> Header:
 
 def _screen_date(database: Database, config: Config, header: Header) -> Verdict | None:
     """However late a correction comes, it must withdraw the result that it corrects."""
-    if not screen_date(header, config.eligibility, latest_study_date="29991231"):
-        return None  # not old, even if the patient has a current study
-    verdict = screen_date(header, config.eligibility, jobs.latest_study_date(database, header))
+    verdict = screen_date(header, config.eligibility, lambda: jobs.latest_study_date(database, header))
     return None if verdict is None or jobs.was_accepted(database, header) else verdict
 
 

@@ -73,6 +73,6 @@ def test_age_limits(age, ignored):
 def test_old_studies_and_priors():
     today, old = (f"{date.today() - timedelta(days):%Y%m%d}" for days in (0, 30))
     assert screen_date(header(study_date=old), Eligibility(max_study_age_days=7)).reason_code == "old_study"
-    assert screen_date(header(study_date=old), Eligibility(), latest_study_date=today).reason_code == "prior"
-    assert screen_date(header(study_date=old), Eligibility(), latest_study_date=old) is None
-    assert screen_date(header(study_date=""), Eligibility(max_study_age_days=7), today) is None
+    assert screen_date(header(study_date=old), Eligibility(), latest_study_date=lambda: today).reason_code == "prior"
+    assert screen_date(header(study_date=old), Eligibility(), latest_study_date=lambda: old) is None
+    assert screen_date(header(study_date=""), Eligibility(max_study_age_days=7), lambda: today) is None
