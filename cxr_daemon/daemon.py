@@ -117,7 +117,7 @@ class Daemon:
             self._listener.use_tls(config.listener.tls)
         for courier in self._couriers:
             courier.stop()
-        self._decoders.max_pixels, self._decoders.timeout = config.limits.max_pixels, config.limits.decode_timeout_s
+        self._decoders.obey(config.limits)
         self.config, self._models, self._couriers = config, models, couriers
 
     def _start(self) -> None:

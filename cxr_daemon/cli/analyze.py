@@ -1,5 +1,6 @@
 """Analysing files, with no daemon."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,11 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cxr_daemon.cli.common import AsJson, print_json, print_table, with_progress
-from cxr_daemon.errors import CxrError
+from cxr_daemon.errors import CxrError, UnusableImage
 
 if TYPE_CHECKING:
     from cxr_daemon.config.settings import Config
     from cxr_daemon.pipeline.files import FileAnalyser, Result
+    from cxr_daemon.verdict import Picture
 
 app = typer.Typer()
 
@@ -77,12 +79,16 @@ def _with_reports(result: "Result", number: int, folder: Path, config: "Config",
     if result.header is None:
         return result
     report = Report(result.header, result.verdict)
+
+    def picture() -> "Picture | None":
+        with contextlib.suppress(UnusableImage):  # a flag must not fail for want of its illustration
+            return analyser.decoders.load(result.path, reporting.CAPTURE_SIDE)
+        return None
+
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for destination in (each for each in config.destinations if each.takes(result.verdict.outcome)):
-            for message in reporting.messages(
-                report, destination, lambda: analyser.decoders.load(result.path, reporting.CAPTURE_SIDE)
-            ):
+            for message in reporting.messages(report, destination, picture):
                 name = f"{number}-{result.path.stem[:80]}.{destination.name}.{message.format}"
                 (folder / f"{name}.{_SUFFIXES.get(message.format, 'dcm')}").write_bytes(message.payload)
     except OSError as error:

@@ -52,8 +52,8 @@ def export_feedback(
     """Write the images with feedback, and labels, for cxr-train."""
     from cxr_daemon.maintenance.export import export_feedback
 
-    with site(config) as (_, database, spool):
-        written, gone = export_feedback(database, spool, folder)
+    with site(config) as (settings, database, spool):
+        written, gone = export_feedback(database, spool, settings.limits, folder)
         audit(database, "export", f"{written} images")
     print(
         f"Wrote {written} images and labels.csv to {folder}." + (f" {gone} more are no longer stored." if gone else "")

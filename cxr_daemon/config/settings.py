@@ -42,6 +42,11 @@ class Limits(Section):
     stuck_after_s: float = Field(300, gt=0)
     """A worker that holds one image or message for longer counts as stuck, and the watchdog goes unfed."""
 
+    @property
+    def disk_floor(self) -> int:
+        """In bytes."""
+        return self.min_free_disk_mb << 20
+
 
 class Ray(Section):
     url: Url

@@ -8,10 +8,14 @@ import sys
 from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing import Pipe
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cxr_daemon.errors import CxrError, UnusableImage
 from cxr_daemon.imaging import MAX_PIXELS, SIDE
 from cxr_daemon.verdict import Picture
+
+if TYPE_CHECKING:
+    from cxr_daemon.config.settings import Limits
 
 START_TIMEOUT = 60
 
@@ -56,13 +60,16 @@ class _Decoder:
 class DecoderPool:
     """Holds up to `size` processes. `eager` of them start at once, and the rest when they are first needed."""
 
-    def __init__(self, size: int, max_pixels: int = MAX_PIXELS, timeout: float = 20, eager: int = 2) -> None:
-        self.max_pixels, self.timeout = max_pixels, timeout
+    def __init__(self, size: int, timeout: float = 20, eager: int = 2) -> None:
+        self.max_pixels, self.timeout = MAX_PIXELS, timeout
         self._helper = ThreadPoolExecutor(1)
         self._ahead: tuple[Path, Future[Picture]] | None = None
         self._idle: queue.LifoQueue[_Decoder | None] = queue.LifoQueue()
         for remaining in range(size, 0, -1):
             self._idle.put(_Decoder() if remaining <= eager else None)
+
+    def obey(self, limits: "Limits") -> None:
+        self.max_pixels, self.timeout = limits.max_pixels, limits.decode_timeout_s
 
     def wait_until_ready(self) -> None:
         for decoder in filter(None, self._idle.queue):

@@ -32,7 +32,7 @@ class Incoming(io.BytesIO):
         self._file: BinaryIO | None = None
         try:
             self.name = spool.new_name()
-            if spool.free_bytes() < limits.min_free_disk_mb << 20:
+            if spool.free_bytes() < limits.disk_floor:
                 self.trouble = f"less than {limits.min_free_disk_mb} MB of disk is free"
                 return
             self._file = spool.path(self.name).open("x+b")

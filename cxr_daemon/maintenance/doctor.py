@@ -89,10 +89,10 @@ def _permissions(folder: Path) -> str:
 
 
 def _disk(config: Config) -> str:
-    free = shutil.disk_usage(_nearest(config.data_dir)).free >> 20
-    if free < config.limits.min_free_disk_mb:
-        raise CxrError(f"{free} MB are free; below {config.limits.min_free_disk_mb} MB images are refused")
-    return f"{free / 1024:.1f} GB are free"
+    free = shutil.disk_usage(_nearest(config.data_dir)).free
+    if free < config.limits.disk_floor:
+        raise CxrError(f"{free >> 20} MB are free; below {config.limits.min_free_disk_mb} MB images are refused")
+    return f"{free / 2**30:.1f} GB are free"
 
 
 def _database(config: Config) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from PIL import Image
 
+from cxr_daemon.config.settings import Limits
 from cxr_daemon.errors import StoreError, UnusableImage
 from cxr_daemon.imaging.decoders import DecoderPool
 from cxr_daemon.store import statistics
@@ -14,12 +15,13 @@ from cxr_daemon.store.opening import make_empty_folder
 from cxr_daemon.store.spool import Spool
 
 
-def export_feedback(database: Database, spool: Spool, folder: Path) -> tuple[int, int]:
+def export_feedback(database: Database, spool: Spool, limits: Limits, folder: Path) -> tuple[int, int]:
     """Returns how many images were written, and how many are no longer stored. Patients become running numbers."""
     make_empty_folder(folder)
     judged, patients, rows = statistics.judged(database), dict[tuple[str, str], int](), []
     try:
         with contextlib.closing(DecoderPool(1)) as decoders:
+            decoders.obey(limits)
             for row in (row for row in judged if row.file):
                 with contextlib.suppress(UnusableImage):
                     Image.fromarray(decoders.load(spool.path(row.file))).save(

@@ -42,9 +42,7 @@ def _answer(trouble: str | None) -> Response:
 def _store_trouble(site: Site) -> str | None:
     try:
         site.database.now()
-        return (
-            "the disk is nearly full" if site.spool.free_bytes() < site.config().limits.min_free_disk_mb << 20 else None
-        )
+        return "the disk is nearly full" if site.spool.free_bytes() < site.config().limits.disk_floor else None
     except (StoreError, OSError):
         return "the database or the spool cannot be used"
 
@@ -69,9 +67,7 @@ class _StoreGauges(Collector):
         yield GaugeMetricFamily("cxr_queue_depth", "Images that wait for a verdict", waiting)
         yield GaugeMetricFamily("cxr_queue_oldest_seconds", "How long the oldest of them has waited", age)
         yield GaugeMetricFamily("cxr_disk_free_bytes", "Free space in data_dir", self._site.spool.free_bytes())
-        yield GaugeMetricFamily(
-            "cxr_disk_floor_bytes", "Images are refused below this", config.limits.min_free_disk_mb << 20
-        )
+        yield GaugeMetricFamily("cxr_disk_floor_bytes", "Images are refused below this", config.limits.disk_floor)
         queues = {
             queue.destination: queue for queue in outbox.queues(database, [each.name for each in config.destinations])
         }

@@ -26,7 +26,8 @@ class WebServer:
         ready: Callable[[], bool],
     ) -> None:
         # Previews have a decoder of their own, so that browsing never delays a flag.
-        self._site = Site(database, spool, config, DecoderPool(1, config().limits.max_pixels, eager=0))
+        self._site = Site(database, spool, config, DecoderPool(1, eager=0))
+        self._site.decoders.obey(config().limits)
         web = self._site.web
         settings = uvicorn.Config(
             Gate(create_app(self._site, problem, ready), web),
