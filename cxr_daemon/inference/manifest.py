@@ -4,7 +4,7 @@ from typing import Annotated, Final, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-FORMAT: Final = 1
+FORMAT: Final = 2
 NORMAL = "normal"
 UNSPECIFIED = "other_abnormal"
 CLASSES = ("covid19", "viral_pneumonia", UNSPECIFIED, NORMAL)
@@ -27,6 +27,8 @@ class View(Record):
     crop: Literal["whole", "centre", "lungs"] = "whole"
     blur: float = Field(default=0, ge=0, le=8)
     equalise: bool = False
+    standard_detail: bool = False
+    """Give each octave of detail in the lungs a standard strength, which undoes most of a vendor's processing."""
     mask: bool = False
     unrounded: bool = False
     """Work in floats. Equalising magnifies rounding to whole grey levels, and scores move with it."""
@@ -50,7 +52,7 @@ class Calibration(Record):
 
 
 class Manifest(Record):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = FORMAT
     name: Name
     classes: tuple[str, ...]
     scout: Network

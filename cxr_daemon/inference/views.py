@@ -1,4 +1,4 @@
-"""From prepared pixels to one network's input: crop, low-pass, equalise."""
+"""From prepared pixels to one network's input: crop, low-pass, and bring to a standard contrast."""
 
 import cv2
 import numpy as np
@@ -12,6 +12,8 @@ _LUNG_MARGIN = 1.22
 _LEAST_EXTENT = 0.45
 """No crop is narrower, so that a lung which the scout misses stays in sight."""
 _AROUND_LUNGS = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 5))
+_OCTAVES = ((0.0075, 5.25), (0.015, 6.75), (0.03, 9), (0.06, 12))
+"""For each band of detail: the blur that parts it from the next, as a share of the side, and its standard strength."""
 
 
 def frame(view: View, lungs: Array) -> Box:
@@ -38,6 +40,9 @@ def render(pixels: Picture, view: View, box: Box, lungs: Array | None = None, de
     shown = cut(shown, box, view.size, degrees)
     if view.equalise:
         shown = _equalise_floats(shown) if view.unrounded else _equalise(shown)
+    if view.standard_detail:
+        weights = np.ones_like(shown) if lungs is None else cut(lungs, box, view.size, degrees) + 0.02
+        shown = _standard_detail(shown.astype(np.float32), (weights / weights.sum()).astype(np.float32))
     if view.mask and lungs is not None:
         keep = cut(cv2.dilate(lungs, _AROUND_LUNGS), box, view.size, degrees)
         shown = (shown * keep + 128 * (1 - keep)).astype(shown.dtype)
@@ -52,6 +57,18 @@ def cut(square: Array, box: Box, size: int, degrees: float = 0) -> Array:
     matrix = np.column_stack([linear, centre - linear.sum(axis=1) * (size - 1) / 2])
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     return cv2.warpAffine(square, matrix, (size, size), flags=flags, borderMode=cv2.BORDER_REPLICATE)
+
+
+def _standard_detail(rest: Array, weights: Array) -> Array:
+    """After Philipsen et al., Localized energy-based normalization of medical images, IEEE TMI 2015."""
+    shown = np.full_like(rest, 110)
+    for blur, strength in _OCTAVES:
+        sigma = blur * len(rest)
+        smooth = cv2.GaussianBlur(rest, (2 * int(2 * sigma) + 3,) * 2, sigma)  # half the usual width, for speed
+        band, rest = rest - smooth, smooth
+        shown += band * (strength / (1.25 * float((np.abs(band) * weights).sum()) + 0.3))
+    rest -= (rest * weights).sum()
+    return shown + rest * (45 / (float(np.sqrt(np.square(rest).mean())) + 1))
 
 
 def _equalise(pixels: Array) -> Array:

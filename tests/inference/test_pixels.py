@@ -86,3 +86,22 @@ def test_unrounded_views_show_the_same_and_move_less_with_rounding(seed):
     )
     assert np.abs(rounded - unrounded).mean() < 5
     assert np.abs(np.diff(unrounded, axis=0)).mean() < 0.8 * np.abs(np.diff(rounded, axis=0)).mean()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_standard_detail_undoes_most_of_an_edge_enhancement(seed):
+    grain = cv2.GaussianBlur(np.random.default_rng(seed).normal(0, 20, (SIDE, SIDE)), (0, 0), 1.5)
+    plain = texture(seed, SIDE, SIDE) / 2 + 60 + grain
+    enhanced = plain + 1.5 * (plain - cv2.GaussianBlur(plain, (0, 0), 4))
+
+    def gap(view):
+        first, second = (render(each.astype(np.uint8), view, WHOLE) for each in (plain, enhanced))
+        return np.abs(first - second).mean() / first.std()
+
+    view = View(size=160, unrounded=True)
+    assert gap(view.model_copy(update={"standard_detail": True})) < 0.4 * gap(view)
+
+
+def test_standard_detail_invents_none_in_a_flat_picture():
+    flat, no_lungs = np.full((SIDE, SIDE), 90, np.uint8), np.zeros((32, 32), np.float32)
+    assert np.ptp(render(flat, View(size=64, standard_detail=True), WHOLE, no_lungs)) < 0.01

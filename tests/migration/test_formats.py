@@ -1,6 +1,7 @@
 """What a release stored opens in every later one. Each released format keeps a dump in this folder, unchanged."""
 
 import contextlib
+import json
 import shutil
 import sqlite3
 from pathlib import Path
@@ -11,6 +12,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from cxr_daemon.errors import StoreError
+from cxr_daemon.inference import Bundle
 from cxr_daemon.maintenance.backup import back_up, restore
 from cxr_daemon.store import accounts, images, jobs, opening, schema, worklist
 from cxr_daemon.store.database import SQLITE_FILE, Database
@@ -44,6 +46,17 @@ def test_a_released_store_opens_whole(tmp_path, dump):
         with jobs.claim(bench.leases) as job:
             assert bench.settle(job, NOT_FLAGGED) == "recorded"
         assert bench.result(flagged.header, FLAGGED) is None  # still known as a resend
+
+
+def test_a_bundle_of_format_1_keeps_its_version_and_its_views(tmp_path, monkeypatch):
+    """The dump is the manifest alone: the formats of the networks' files are the same in every bundle."""
+    manifest = shutil.copy(Path(__file__).with_name("bundle-format-1.json"), tmp_path / "manifest.json")
+    stored = json.loads(manifest.read_text())
+    monkeypatch.setattr("cxr_daemon.inference.bundle.sha256", lambda path: stored["sha256"][path.name])
+    bundle = Bundle.load(tmp_path)
+    assert bundle.id == "cxr-ensemble/779b2b3c47"
+    assert bundle.manifest.model_dump(mode="json", exclude_unset=True) == stored
+    assert not any(network.view.standard_detail for network in bundle.manifest.networks)
 
 
 def test_the_migrations_make_the_schema(bench):

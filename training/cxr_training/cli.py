@@ -26,6 +26,10 @@ Data = Annotated[
 Runs = Annotated[list[Path], Argument(exists=True, file_okay=False, help="Run folders of cxr-train fit.")]
 Changes = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting of the recipe.")]
 Scout = Annotated[Path | None, Option(exists=True, help="A scout's run, or a bundle. [default: the shipped bundle]")]
+Teachers = Annotated[
+    list[Path] | None,
+    Option("--teacher", exists=True, file_okay=False, help="A run that judges the chests of the sources it left out."),
+]
 Model = Annotated[Path | None, Option(exists=True, help="A bundle. [default: the shipped one]")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seeds training. It does not move the splits.")]
 Threads = Annotated[int, Option(min=0, help="Processor threads; 0 for all.")]
@@ -66,6 +70,7 @@ def fit(
     out: Annotated[Path, Option(file_okay=False, help="The run folder. Repeat the command to resume.")],
     changes: Changes = None,
     leave_out: Annotated[list[str] | None, Option(metavar="SOURCE", help="Keep a whole source out.")] = None,
+    teachers: Teachers = None,
     scout: Scout = None,
     seed: Seed = 0,
     threads: Threads = 0,
@@ -78,7 +83,7 @@ def fit(
     backend.start(threads)
     from cxr_training.fit import fit
 
-    fit(recipe, settings, cases, out, seed, leave_out or [], scout)
+    fit(recipe, settings, cases, out, seed, leave_out or [], scout, teachers or [])
 
 
 @app.command()
@@ -89,6 +94,7 @@ def finetune(
     name: Name = "cxr-local",
     sensitivity: Sensitivity = 0.9,
     changes: Changes = None,
+    teachers: Teachers = None,
     seed: Seed = 0,
     threads: Threads = 0,
 ) -> None:
@@ -103,7 +109,7 @@ def finetune(
     from cxr_training.fit import fine_tune
 
     for member in bundle.manifest.members:
-        fine_tune(bundle, member, cases, out / member.name, seed, changes or [])
+        fine_tune(bundle, member, cases, out / member.name, seed, changes or [], teachers or [])
     export(data, [out / each.name for each in bundle.manifest.members], out / "bundle", bundle.path, name, sensitivity)
 
 
@@ -159,13 +165,13 @@ def evaluate(
 
 
 @app.command()
-def compare(data: Data, runs: Runs, scout: Scout = None) -> None:
+def compare(data: Data, runs: Runs, teachers: Teachers = None, scout: Scout = None) -> None:
     """Compare runs on the validation split and on the sources that they left out."""
     from cxr_training.evaluation.compare import compare
     from cxr_training.progress import markdown
     from cxr_training.stored import find_scout
 
-    print(markdown(compare(runs, find_scout(scout), _read(data))))
+    print(markdown(compare(runs, find_scout(scout), _read(data), teachers or [])))
 
 
 @app.command()

@@ -22,6 +22,7 @@ from cxr_training.stored import find_scout
 from cxr_training.tasks.member import member_task
 from cxr_training.tasks.paper import paper_task
 from cxr_training.tasks.scout import scout_task
+from cxr_training.teaching import Teachers
 
 
 def fit(
@@ -32,20 +33,30 @@ def fit(
     seed: int = 0,
     left_out: Sequence[str] = (),
     scout: Path | None = None,
+    teacher_runs: Sequence[Path] = (),
 ) -> None:
+    if teacher_runs and not isinstance(recipe, MemberRecipe):
+        raise TrainingError(f"the recipe {name} takes no teacher")
+    teachers = Teachers(teacher_runs, find_scout(scout))
     cases = without_sources(cases, left_out)
     if isinstance(recipe, PaperRecipe):
         cases = by_protocol(cases, recipe.protocol)
     train_cases, val_cases = require_both(cases, "train"), require_both(cases, "val")
     classes = CHECK_CLASSES if isinstance(recipe, ScoutRecipe) else classes_in([*train_cases, *val_cases])
     plan = Plan(
-        name=name, recipe=recipe, seed=seed, left_out=list(left_out), classes=classes, data_digest=_digest(cases)
+        name=name,
+        recipe=recipe,
+        seed=seed,
+        left_out=list(left_out),
+        teachers=teachers.digests,
+        classes=classes,
+        data_digest=_digest(cases),
     )
     if not (run := _begin(folder, plan)):
         return
     match recipe:
         case MemberRecipe():
-            task = member_task(recipe, train_cases, val_cases, classes, find_scout(scout))
+            task = member_task(recipe, train_cases, val_cases, classes, teachers.scout, teachers)
         case PaperRecipe():
             task = paper_task(recipe, train_cases, val_cases, classes)
         case ScoutRecipe():
@@ -54,20 +65,34 @@ def fit(
 
 
 def fine_tune(
-    bundle: Bundle, member: Network, cases: Sequence[Case], folder: Path, seed: int, changes: Sequence[str]
+    bundle: Bundle,
+    member: Network,
+    cases: Sequence[Case],
+    folder: Path,
+    seed: int,
+    changes: Sequence[str],
+    teacher_runs: Sequence[Path],
 ) -> None:
     """Go on training one member of a bundle. Its classes stay, whether or not the cases hold them all."""
-    stem = bundle.path / member.name
+    stem, teachers = bundle.path / member.name, Teachers(teacher_runs, find_scout(bundle.path))
     recipe = changed(fine_tuning(member.view, _backbone_of(stem)), changes)
     train_cases, val_cases = require_both(cases, "train"), require_both(cases, "val")
     for case in [*train_cases, *val_cases]:
         if case.label not in bundle.classes:
             raise TrainingError(f"{case.origin}: {bundle.id} has no class {case.label}")
     plan = Plan(
-        name=member.name, recipe=recipe, seed=seed, start=bundle.id, classes=bundle.classes, data_digest=_digest(cases)
+        name=member.name,
+        recipe=recipe,
+        seed=seed,
+        start=bundle.id,
+        teachers=teachers.digests,
+        classes=bundle.classes,
+        data_digest=_digest(cases),
     )
     if run := _begin(folder, plan):
-        _finish(member_task(recipe, train_cases, val_cases, bundle.classes, find_scout(bundle.path), stem), run, folder)
+        _finish(
+            member_task(recipe, train_cases, val_cases, bundle.classes, teachers.scout, teachers, stem), run, folder
+        )
 
 
 def _backbone_of(stem: Path) -> str:

@@ -36,6 +36,8 @@ class MemberRecipe(Schedule):
     source_weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
     label_noise: dict[str, Probability] = Field(default_factory=dict)
     """For each noisy source, how far its targets move towards the other side."""
+    doubt: NonNegativeFloat = 3
+    """With teachers, an abnormal chest's target is its rank among healthy chests, 0 to 1, to this power."""
     consistency: NonNegativeFloat = 0
     """The weight on the difference between two augmentations of one image."""
     close_twins: bool = False
@@ -89,6 +91,18 @@ def _shipped(backbone: Any, size: int, mask: bool, epochs: int) -> MemberRecipe:
     )
 
 
+_TEACHER = MemberRecipe(
+    backbone="efficientnet_b0",
+    view=View(size=160, crop="lungs", blur=0.8, standard_detail=True, unrounded=True),
+    epochs=3,
+    epoch_size=8000,
+    learning_rate=1e-3,
+    opacities=0.2,
+    balance=0.4,
+    source_weights={"nih": 1.5, "kermany": 0.5},
+    label_noise={"nih": 0.05},
+)
+
 _BASELINE = MemberRecipe(
     view=View(size=160, crop="centre", blur=0.7, equalise=True),
     epochs=2,
@@ -100,6 +114,7 @@ _BASELINE = MemberRecipe(
 
 RECIPES: dict[str, Recipe] = {
     "scout": ScoutRecipe(view=View(size=128, blur=0.9, equalise=True), epochs=5, learning_rate=1e-3),
+    "teacher": _TEACHER,
     "efficientnet": _shipped("efficientnet_b0", 160, mask=False, epochs=12),
     "mobilenet": _shipped("mobilenet_v2", 192, mask=True, epochs=14),
     "baseline": _BASELINE,

@@ -21,6 +21,8 @@ class Plan(BaseModel):
     left_out: list[str] = []
     start: str | None = None
     """The bundle member that fine-tuning began from."""
+    teachers: list[str] = []
+    """Digests of their weights."""
     classes: tuple[str, ...]
     data_digest: str
 

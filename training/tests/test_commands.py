@@ -4,20 +4,26 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
+from cxr_training.data.images import prepared_pixels
+from cxr_training.data.labels import read_cases
 from cxr_training.errors import TrainingError
-from cxr_training.recipes import recipe_named
-from cxr_training.runs import Run
+from cxr_training.recipes import fine_tuning, recipe_named
+from cxr_training.runs import Plan, Run
+from cxr_training.stored import find_scout, of_run
+from cxr_training.teaching import Teachers
 
 from cxr_daemon.imaging import load_picture
 from cxr_daemon.inference import DEFAULT_BUNDLE, Analyser, Bundle
 from cxr_daemon.inference.engine import open_engine
 from cxr_daemon.inference.pixels import squeeze
+from cxr_daemon.inference.scoring import log_odds
 
 pytestmark = pytest.mark.filterwarnings(r"ignore:__array__ implementation doesn't accept a copy:DeprecationWarning")
 
@@ -110,8 +116,31 @@ def test_fine_tuning_starts_from_the_bundles_weights(data, tmp_path, cxr_train):
     assert cxr_train("compare", data, tmp_path / member.name) is None
 
 
+def test_teachers_doubt_only_the_clear_looking_chests_of_sources_that_they_left_out(data, tmp_path, cxr_train):
+    shipped, teacher = Bundle.load(DEFAULT_BUNDLE), tmp_path / "teacher"
+    member, scout = shipped.manifest.members[0], find_scout(None)
+    plan = Plan(name="", recipe=fine_tuning(member.view, "mobilenet_v2"), seed=0, classes=(), data_digest="")
+    teacher.mkdir()
+    for suffix in (".onnx", ".npz"):
+        (teacher / f"network{suffix}").symlink_to(DEFAULT_BUNDLE / f"{member.name}{suffix}")
+    Run(plan=plan, finished=True).write(teacher)
+    student = ["fit", "baseline", data, *SMALL, "--set=epochs=1", "--set=epoch_size=8", "--teacher", teacher]
+    assert "fit them with --leave-out" in cxr_train(*student, "--out", tmp_path / "refused")
+
+    Run(plan=plan.model_copy(update={"left_out": ["clinic"]}), finished=True).write(teacher)
+    seen = [replace(case, source="ward", label="normal") for case in read_cases(data)]
+    cases = [*seen, *(replace(case, source="clinic") for case in seen)]
+    cases += [replace(case, source=source, label="covid19") for source in ("ward", "clinic") for case in seen]
+    ranks = Teachers([teacher], scout).ranks(cases, seen).reshape(4, -1)
+    assert (ranks[:3] == 1).all()
+    odds = log_odds(of_run(teacher).logits(pixels := prepared_pixels(seen), scout.lungs(pixels)))
+    assert ranks[3, np.argsort(odds)] == pytest.approx(np.arange(len(seen)) / len(seen))
+
+    assert cxr_train(*student, "--out", tmp_path / "student") is None
+    assert "differs in teachers" in cxr_train(*student[:-2], "--out", tmp_path / "student")
+
+
 def test_the_scouts_samples_cover_every_kind_and_only_chests_have_lungs(data):
-    from cxr_training.data.labels import read_cases
     from cxr_training.tasks.scout import scout_task
 
     task = scout_task(recipe_named("scout", ["weights=none", "view.size=32"]), read_cases(data))

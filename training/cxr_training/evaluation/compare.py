@@ -18,12 +18,17 @@ from cxr_training.errors import TrainingError
 from cxr_training.evaluation.metrics import area_under_curve
 from cxr_training.runs import Run
 from cxr_training.stored import Stored, of_run
+from cxr_training.teaching import Teachers
 
 _SENSITIVITY = 0.9
 _ENOUGH = 10
+_CLEAR = 0.5
+"""A chest looks clear if the teachers score it below this share of healthy chests."""
 
 
-def compare(folders: Sequence[Path], scout: Stored, cases: Sequence[Case]) -> list[dict[str, str]]:
+def compare(
+    folders: Sequence[Path], scout: Stored, cases: Sequence[Case], teachers: Sequence[Path]
+) -> list[dict[str, str]]:
     """A row for each run, and one for their ensemble."""
     left_out = {frozenset(Run.read_finished(folder).plan.left_out) for folder in folders}
     if len(left_out) > 1:
@@ -36,10 +41,11 @@ def compare(folders: Sequence[Path], scout: Stored, cases: Sequence[Case]) -> li
     odds = {folder.name: log_odds(of_run(folder).logits(pixels, lungs)) for folder in folders}
     if len(odds) > 1:
         odds["ensemble of these"] = np.mean(list(odds.values()), axis=0)
-    return [{"run": name, **_figures(val, unseen, values)} for name, values in odds.items()]
+    clear = Teachers(teachers, scout).ranks([*val, *unseen], val) < _CLEAR
+    return [{"run": name, **_figures(val, unseen, clear, values)} for name, values in odds.items()]
 
 
-def _figures(val: Sequence[Case], unseen: Sequence[Case], odds: Array) -> dict[str, str]:
+def _figures(val: Sequence[Case], unseen: Sequence[Case], clear: Array, odds: Array) -> dict[str, str]:
     cases = [*val, *unseen]
     abnormal, source = np.array([case.label != NORMAL for case in cases]), np.array([case.source for case in cases])
     is_val = np.arange(len(cases)) < len(val)
@@ -54,6 +60,7 @@ def _figures(val: Sequence[Case], unseen: Sequence[Case], odds: Array) -> dict[s
     for name, right in {
         "sensitivity": flagged[~is_val & abnormal],
         "specificity": ~flagged[~is_val & ~abnormal],
+        "clear-looking flagged": flagged[~is_val & clear],
     }.items():
         if len(right):
             figures[f"{name}, left out"] = f"{right.mean():.0%}"

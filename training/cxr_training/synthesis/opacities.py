@@ -10,10 +10,10 @@ from cxr_training.synthesis.fields import ellipse, field, grey
 
 
 def add_opacity(pixels: Picture, lungs: Array, rng: Generator) -> Picture:
-    """Patchy consolidation or, less often, round masses."""
+    """Patchy consolidation, ground glass, round masses or an effusion."""
     lungs = cv2.resize(lungs, (SIDE, SIDE))
-    density = _masses(lungs, rng) if rng.random() < 0.3 else _patches(lungs, rng)
-    return _fill(pixels, density * lungs)
+    paint = (_patches, _ground_glass, _masses, _effusion)[rng.choice(4, p=(0.35, 0.4, 0.15, 0.1))]
+    return _fill(pixels, paint(lungs, rng))
 
 
 def white_out(pixels: Picture, lungs: Array, rng: Generator) -> Picture:
@@ -41,7 +41,35 @@ def _patches(lungs: Array, rng: Generator) -> Array:
     texture = (
         1 + 0.25 * field(rng, 14) + rng.uniform(0.05, 0.25) * field(rng, 36) + rng.uniform(0, 0.15) * field(rng, 80)
     )
-    return cv2.blur(extent, (9, 9)) * texture * rng.uniform(0.35, 0.7)
+    return cv2.blur(extent, (9, 9)) * texture * rng.uniform(0.3, 0.7) * lungs
+
+
+def _ground_glass(lungs: Array, rng: Generator) -> Array:
+    """Faint, mottled and streaked, mostly low and towards the chest wall, as viral pneumonia lies."""
+    down, across = _coordinates(lungs)
+    extent = np.clip(0.45 * field(rng, 6) + 0.3 * down + 0.5 * np.abs(across) - rng.uniform(0, 0.4), 0, 1)
+    streaks = np.exp(-((field(rng, int(rng.integers(20, 50))) * 2) ** 2)) * rng.uniform(0, 0.6)
+    texture = 1 + 0.35 * field(rng, 18) + rng.uniform(0.1, 0.35) * field(rng, 45) + streaks
+    return extent * texture * rng.uniform(0.28, 0.55) * lungs
+
+
+def _effusion(lungs: Array, rng: Generator) -> Array:
+    """Fills the base of one lung or both, and rises towards the wall."""
+    down, across = _coordinates(lungs)
+    depth = (down + rng.uniform(0.1, 0.35) * across**2 - rng.uniform(0.7, 1.5)) / rng.uniform(0.15, 0.7)
+    side = np.clip(across * rng.choice([-5, 5]) + 0.5, rng.choice([0, 0, 0.8]), 1)
+    widened = cv2.blur(cv2.dilate(lungs, np.ones((9, 9))), (7, 7))
+    return np.clip(depth, 0, 1) * side * widened * rng.uniform(0.7, 0.95)
+
+
+def _coordinates(lungs: Array) -> tuple[Array, Array]:
+    """A column of heights and a row of widths, in standard deviations from the lungs' centre."""
+
+    def standardised(profile: Array) -> Array:
+        offsets = np.arange(SIDE) - np.average(np.arange(SIDE), weights=profile)
+        return (offsets / np.sqrt(np.average(offsets**2, weights=profile))).astype(np.float32)
+
+    return standardised(lungs.sum(axis=1) + 1e-6)[:, None], standardised(lungs.sum(axis=0) + 1e-6)
 
 
 def _masses(lungs: Array, rng: Generator) -> Array:
@@ -50,4 +78,4 @@ def _masses(lungs: Array, rng: Generator) -> Array:
     spots = [
         ellipse(point, radius, softness=2) for point, radius in zip(_points(lungs, count, rng), radii, strict=True)
     ]
-    return 1 - np.prod([1 - spot * rng.uniform(0.35, 0.65) for spot in spots], axis=0)
+    return (1 - np.prod([1 - spot * rng.uniform(0.35, 0.65) for spot in spots], axis=0)) * lungs

@@ -28,6 +28,7 @@ from cxr_training.recipes import MemberRecipe
 from cxr_training.stored import Stored
 from cxr_training.synthesis.appearance import jitter, resample, vary
 from cxr_training.synthesis.opacities import add_opacity
+from cxr_training.teaching import Teachers
 
 _KIND_WEIGHT = 0.3
 """The kind of abnormality goes largely with the source, so it gets little say in what the features become."""
@@ -39,10 +40,11 @@ def member_task(
     val: Sequence[Case],
     classes: Sequence[str],
     scout: Stored,
+    teachers: Teachers,
     start: Path | None = None,
 ) -> Task:
-    samples = Samples(recipe, train, classes, scout)
-    val_inputs, val_targets = Samples(recipe, val, classes, scout).plain()
+    samples = Samples(recipe, train, classes, scout, teachers.ranks(train, val))
+    val_inputs, val_targets = Samples(recipe, val, classes, scout, teachers.ranks(val, val)).plain()
     network = _network(recipe, len(classes), start)
     model = keras.Model(network.input, network.outputs[0])
     steps = -(-(recipe.epoch_size or len(train)) // recipe.batch_size)
@@ -50,7 +52,7 @@ def member_task(
 
     def validate() -> dict[str, float]:
         logits = predict(model, val_inputs)
-        auc = roc_auc_score(val_targets[:, -1] > 0.5, log_odds(logits))
+        auc = roc_auc_score([case.label != NORMAL for case in val], log_odds(logits))
         return {"val_loss": float(ops.mean(_loss(0)(val_targets, logits))), "val_auc": auc}
 
     return Task(model, steps, samples.batch, validate, lambda: network, val_inputs[:4])
@@ -86,12 +88,15 @@ def _loss(consistency: float) -> Callable[[Tensor, Tensor], Tensor]:
 
 
 class Samples:
-    def __init__(self, recipe: MemberRecipe, cases: Sequence[Case], classes: Sequence[str], scout: Stored) -> None:
+    def __init__(
+        self, recipe: MemberRecipe, cases: Sequence[Case], classes: Sequence[str], scout: Stored, ranks: Array
+    ) -> None:
         self._recipe = recipe
         self._pixels = prepared_pixels(cases)
         self._lungs = scout.lungs(self._pixels)
         self._boxes = [frame(recipe.view, lungs) for lungs in self._lungs]
         self._targets = np.array([_target(case, classes, recipe) for case in cases], np.float32)
+        self._targets *= ranks[:, None] ** recipe.doubt
         self._chances = _chances(cases, recipe)
 
     def plain(self) -> Batch:
@@ -131,8 +136,8 @@ class Samples:
 
 
 def _target(case: Case, classes: Sequence[str], recipe: MemberRecipe) -> list[float]:
-    doubt = recipe.label_noise.get(case.source, 0)
-    return [*(float(case.label == name) for name in classes[:-1]), doubt if case.label == NORMAL else 1 - doubt]
+    noise = recipe.label_noise.get(case.source, 0)
+    return [*(float(case.label == name) for name in classes[:-1]), noise if case.label == NORMAL else 1 - noise]
 
 
 def _chances(cases: Sequence[Case], recipe: MemberRecipe) -> Array:
