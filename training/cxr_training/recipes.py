@@ -76,32 +76,21 @@ def _two_class(backbone: Any) -> PaperRecipe:
     )
 
 
-def _shipped(backbone: Any, size: int, mask: bool, epochs: int) -> MemberRecipe:
+def _reader(backbone: Any, epochs: int, consistency: float = 3, **view: Any) -> MemberRecipe:
+    """The shipped members and their teachers."""
     return MemberRecipe(
         backbone=backbone,
-        view=View(size=size, crop="lungs", blur=0.8, equalise=True, mask=mask),
+        view=View.model_validate({"crop": "lungs", "blur": 0.8, "standard_detail": True, "unrounded": True} | view),
         epochs=epochs,
         epoch_size=8000,
         learning_rate=1e-3,
-        opacities=0.15,
+        opacities=0.2,
         balance=0.4,
-        source_weights={"bimcv": 0.6},
-        label_noise={"bimcv": 0.15, "nih": 0.05},
-        consistency=3,
+        source_weights={"nih": 1.5, "kermany": 0.5},
+        label_noise={"nih": 0.05},
+        consistency=consistency,
     )
 
-
-_TEACHER = MemberRecipe(
-    backbone="efficientnet_b0",
-    view=View(size=160, crop="lungs", blur=0.8, standard_detail=True, unrounded=True),
-    epochs=3,
-    epoch_size=8000,
-    learning_rate=1e-3,
-    opacities=0.2,
-    balance=0.4,
-    source_weights={"nih": 1.5, "kermany": 0.5},
-    label_noise={"nih": 0.05},
-)
 
 _BASELINE = MemberRecipe(
     view=View(size=160, crop="centre", blur=0.7, equalise=True),
@@ -114,9 +103,9 @@ _BASELINE = MemberRecipe(
 
 RECIPES: dict[str, Recipe] = {
     "scout": ScoutRecipe(view=View(size=128, blur=0.9, equalise=True), epochs=5, learning_rate=1e-3),
-    "teacher": _TEACHER,
-    "efficientnet": _shipped("efficientnet_b0", 160, mask=False, epochs=12),
-    "mobilenet": _shipped("mobilenet_v2", 192, mask=True, epochs=14),
+    "teacher": _reader("efficientnet_b0", 3, consistency=0, size=160),
+    "efficientnet": _reader("efficientnet_b0", 9, size=192),
+    "mobilenet": _reader("mobilenet_v2", 12, size=224, equalise=True, mask=True),
     "baseline": _BASELINE,
     "three-class-9lc": _three_class("nine_layer"),
     "three-class-vgg16": _three_class("vgg16"),
