@@ -1,7 +1,7 @@
 """Has a device's stream of images changed since the site's baseline?
 
-The score and each image feature get a two-sample Kolmogorov-Smirnov test. One that is both large and far
-beyond chance is drift.
+The score, each class's share of it and each image feature get a two-sample Kolmogorov-Smirnov test. One that is both
+large and far beyond chance is drift.
 """
 
 import math
@@ -37,8 +37,15 @@ def shifted(baseline: Columns, recent: Columns) -> dict[str, float]:
 
 
 def columns(verdicts: Sequence[Mapping[str, Any]]) -> dict[str, list[float]]:
-    rows = [{"score": verdict["score"], **(verdict["features"] or {})} for verdict in verdicts]
+    rows = [{"score": verdict["score"], **_shares(verdict), **(verdict["features"] or {})} for verdict in verdicts]
     return {name: [row[name] for row in rows if name in row] for name in rows[0]}
+
+
+def _shares(verdict: Mapping[str, Any]) -> dict[str, float]:
+    """The score is trained to ignore a hospital's look, but the kind of abnormality still follows it."""
+    kinds = {name: value for name, value in (verdict["probabilities"] or {}).items() if name != "normal"}
+    total = sum(kinds.values())
+    return {f"{name}_share": round(value / total, 5) for name, value in kinds.items() if total}
 
 
 def check_drift(database: Database) -> dict[str, int]:

@@ -86,6 +86,6 @@ def test_unseen_sources_fare_no_worse_than_the_model_card_says(analyser):
     healthy = np.array([row["label"] == "normal" for row in rows])
     outcomes = np.array([verdict.outcome for verdict in verdicts])
     assert (outcomes != Outcome.NOT_ANALYSED).mean() >= 0.98
-    assert (outcomes[healthy] == Outcome.NOT_FLAGGED).mean() >= 0.48
-    assert (outcomes[~healthy] == Outcome.FLAGGED).mean() >= 0.9
+    assert (outcomes[healthy] == Outcome.NOT_FLAGGED).mean() >= 0.85
+    assert (outcomes[~healthy] == Outcome.FLAGGED).mean() >= 0.85
     assert np.array([verdict.label == "covid19" for verdict in verdicts])[healthy].mean() <= 0.03

@@ -29,10 +29,13 @@ def vary(pixels: Picture, rng: Generator, restyled: bool = True) -> Picture:
 
 
 def resample(pixels: Picture, rng: Generator) -> Picture:
-    """As another decoder or archive would: a little softer or sharper, and rounded differently."""
+    """As another decoder or archive would: a little softer or darker, rounded differently, at times compressed."""
+    if rng.random() < 0.25:
+        pixels = jpeg(pixels, int(rng.integers(70, 95)))
     detail = pixels - cv2.GaussianBlur(pixels.astype(np.float32), (0, 0), 0.8)
     dither = rng.random(pixels.shape, np.float32) - 0.5
-    return grey((pixels + detail * rng.uniform(-0.3, 0.3)) * rng.uniform(0.9, 1) + dither * rng.uniform(0, 2))
+    toned = 255 * (pixels / np.float32(255)) ** float(np.exp(rng.normal(0, 0.1)))
+    return grey((toned + detail * rng.uniform(-0.5, 0.3)) * rng.uniform(0.9, 1) + dither * rng.uniform(0, 2))
 
 
 def jitter(box: Box, rng: Generator, amount: float) -> Box:
