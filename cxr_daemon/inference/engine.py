@@ -1,6 +1,7 @@
 """Engines run a bundle's networks on prepared pixels."""
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -36,8 +37,11 @@ class Runtime(Protocol):
 class LocalEngine:
     """Runs the scout, then each member on its own view of what the scout found."""
 
-    def __init__(self, manifest: Manifest, networks: Mapping[str, Forward], device: str) -> None:
+    def __init__(
+        self, manifest: Manifest, networks: Mapping[str, Forward], device: str, side_by_side: bool = False
+    ) -> None:
         self.device = device
+        self._helpers = ThreadPoolExecutor(len(manifest.members)) if side_by_side else None
         self._manifest = manifest
         self._networks = networks
 
@@ -45,8 +49,11 @@ class LocalEngine:
         scout = self._manifest.scout
         check, lungs = run_scout(self._networks[scout.name], scout.view, batch)
         outputs = {"check": check, "lungs": lungs}
-        for member in self._manifest.members:
-            logits, maps = run_member(self._networks[member.name], member.view, batch, lungs)
+        members = self._manifest.members
+        results = (self._helpers.map if self._helpers else map)(
+            lambda member: run_member(self._networks[member.name], member.view, batch, lungs), members
+        )
+        for member, (logits, maps) in zip(members, results, strict=True):
             outputs |= {f"{member.name}/logits": logits, f"{member.name}/maps": maps}
         return outputs
 
@@ -67,9 +74,11 @@ def as_input(views: Sequence[Array]) -> Array:
 
 def open_engine(bundle: Bundle, kind: Kind = "onnx", device: Device = "auto", threads: int = 0) -> Engine:
     """Load the bundle's networks. `threads` is for each call; 0 leaves the choice to the runtime."""
-    runtime = open_runtime(kind, device, threads)
+    members = len(bundle.manifest.members)
+    side_by_side = kind == "onnx" and 1 < members <= threads  # small networks gain little from sharing a layer
+    runtime = open_runtime(kind, device, threads // members if side_by_side else threads)
     networks = {network.name: runtime.load(bundle.path / network.name) for network in bundle.manifest.networks}
-    return LocalEngine(bundle.manifest, networks, runtime.device)
+    return LocalEngine(bundle.manifest, networks, runtime.device, side_by_side)
 
 
 def open_runtime(kind: Kind, device: Device, threads: int) -> Runtime:

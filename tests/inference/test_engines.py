@@ -19,12 +19,13 @@ def test_both_engines_agree(bundle, analyser, chest):
         assert np.abs(ours.activation.astype(int) - theirs.activation).mean() < 3
 
 
-def test_threads_and_batches_change_no_score(analyser, chest):
+def test_threads_and_batches_change_no_score(bundle, analyser, chest):
     pictures = [chest[step:, step:] for step in range(0, 24, 4)]
-    analyser.warm_up()
+    threaded = Analyser(bundle, open_engine(bundle, "onnx", "cpu", 4))
     with ThreadPoolExecutor(3) as pool:
-        alone = [verdict.score for (verdict,) in pool.map(analyser.analyse, [[each] for each in pictures])]
-    assert alone == pytest.approx([verdict.score for verdict in analyser.analyse(pictures)], abs=1e-4)
+        alone = [verdict for (verdict,) in pool.map(threaded.analyse, [[each] for each in pictures])]
+    for ours, batched in zip(alone, analyser.analyse(pictures), strict=True):
+        assert ours.member_scores == pytest.approx(batched.member_scores, abs=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["onnx", "keras"])
