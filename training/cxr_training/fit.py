@@ -56,7 +56,7 @@ def fit(
         return
     match recipe:
         case MemberRecipe():
-            task = member_task(recipe, train_cases, val_cases, classes, teachers.scout, teachers)
+            task = member_task(recipe, train_cases, val_cases, classes, teachers)
         case PaperRecipe():
             task = paper_task(recipe, train_cases, val_cases, classes)
         case ScoutRecipe():
@@ -90,9 +90,7 @@ def fine_tune(
         data_digest=_digest(cases),
     )
     if run := _begin(folder, plan):
-        _finish(
-            member_task(recipe, train_cases, val_cases, bundle.classes, teachers.scout, teachers, stem), run, folder
-        )
+        _finish(member_task(recipe, train_cases, val_cases, bundle.classes, teachers, stem), run, folder)
 
 
 def _backbone_of(stem: Path) -> str:

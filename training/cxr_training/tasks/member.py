@@ -39,12 +39,11 @@ def member_task(
     train: Sequence[Case],
     val: Sequence[Case],
     classes: Sequence[str],
-    scout: Stored,
     teachers: Teachers,
     start: Path | None = None,
 ) -> Task:
-    samples = Samples(recipe, train, classes, scout, teachers.ranks(train, val))
-    val_inputs, val_targets = Samples(recipe, val, classes, scout, teachers.ranks(val, val)).plain()
+    samples = Samples(recipe, train, classes, teachers.scout, teachers.ranks(train, val))
+    val_inputs, val_targets = Samples(recipe, val, classes, teachers.scout, teachers.ranks(val, val)).plain()
     network = _network(recipe, len(classes), start)
     model = keras.Model(network.input, network.outputs[0])
     steps = -(-(recipe.epoch_size or len(train)) // recipe.batch_size)
