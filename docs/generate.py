@@ -15,10 +15,10 @@ from cxr_daemon.config import base, destinations, settings
 from cxr_daemon.config.eligibility import Eligibility
 from cxr_daemon.config.web import Oidc, Web
 from cxr_daemon.delivery.dicom import SOP_CLASSES
+from cxr_daemon.domain.records import Header, Report
+from cxr_daemon.domain.verdict import Outcome, Verdict
 from cxr_daemon.intake import contexts, eligibility, listener, receiver
-from cxr_daemon.records import Header, Report
 from cxr_daemon.reporting import oru
-from cxr_daemon.verdict import Outcome, Verdict
 
 SECTIONS: dict[str, type[base.Section]] = {
     "Top level": settings.Config,

@@ -13,8 +13,8 @@ from cxr_daemon.errors import CxrError, UnusableImage
 
 if TYPE_CHECKING:
     from cxr_daemon.config.settings import Config
+    from cxr_daemon.domain.verdict import Picture
     from cxr_daemon.pipeline.files import FileAnalyser, Result
-    from cxr_daemon.verdict import Picture
 
 app = typer.Typer()
 
@@ -74,7 +74,7 @@ def settings_for_files(path: Path | None, overrides: dict[str, object]) -> "Conf
 
 def _with_reports(result: "Result", number: int, folder: Path, config: "Config", analyser: "FileAnalyser") -> "Result":
     from cxr_daemon import reporting
-    from cxr_daemon.records import Report
+    from cxr_daemon.domain.records import Report
 
     if result.header is None:
         return result

@@ -10,7 +10,7 @@ from cxr_daemon.cli.common import DEFAULT_CONFIG, AsJson, ConfigFile, audit, pri
 from cxr_daemon.errors import CxrError
 
 if TYPE_CHECKING:
-    from cxr_daemon.records import Image
+    from cxr_daemon.domain.records import Image
     from cxr_daemon.store.database import Database
 
 app = typer.Typer()

@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from cxr_daemon.config.destinations import Destination, DicomDestination, Hl7Destination
-from cxr_daemon.records import Message
+from cxr_daemon.domain.records import Message
 
 
 class Sender(Protocol):

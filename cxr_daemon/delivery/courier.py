@@ -10,8 +10,8 @@ import structlog
 from cxr_daemon import logs, metrics
 from cxr_daemon.config.destinations import Destination
 from cxr_daemon.delivery import sender_for
+from cxr_daemon.domain.records import Message
 from cxr_daemon.errors import DeliveryError, DeliveryRefused, StoreError
-from cxr_daemon.records import Message
 from cxr_daemon.store import outbox
 from cxr_daemon.store.leases import SWEEP, Leases
 

@@ -10,8 +10,8 @@ from pynetdicom.association import Association
 from cxr_daemon import dicom_transport
 from cxr_daemon.config.destinations import DicomDestination
 from cxr_daemon.dicom_transport import VERIFICATION
+from cxr_daemon.domain.records import Message
 from cxr_daemon.errors import DeliveryError, DeliveryRefused
-from cxr_daemon.records import Message
 
 SOP_CLASSES = {
     "sr": uid.Comprehensive3DSRStorage,

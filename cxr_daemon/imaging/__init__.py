@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from cxr_daemon.verdict import Picture
+from cxr_daemon.domain.verdict import Picture
 
 SIDE = 300
 """No picture is reduced to a shorter side than this."""

@@ -10,9 +10,9 @@ from multiprocessing import Pipe
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.errors import CxrError, UnusableImage
 from cxr_daemon.imaging import MAX_PIXELS, SIDE
-from cxr_daemon.verdict import Picture
 
 if TYPE_CHECKING:
     from cxr_daemon.config.settings import Limits

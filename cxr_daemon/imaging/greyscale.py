@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from pydicom.dataset import Dataset
 from pydicom.multival import MultiValue
 
+from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.imaging.pixels import is_little_endian
-from cxr_daemon.verdict import Picture
 
 Values = NDArray[np.floating[Any]]
 

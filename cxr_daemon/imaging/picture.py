@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.errors import UnusableImage
 from cxr_daemon.imaging import MIN_SIDE, greyscale, pixels
 from cxr_daemon.imaging.dicomfile import HEADER_BYTES, is_raster, read_header
-from cxr_daemon.verdict import Picture
 
 _FINE_SIDE = 600
 """Pixels that are decoded anyway are kept this fine: it costs little, and holds the score closer to the full one's."""

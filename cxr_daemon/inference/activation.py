@@ -5,9 +5,9 @@ from collections.abc import Iterable
 import cv2
 import numpy as np
 
+from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.inference.pixels import Array, Box
 from cxr_daemon.inference.scoring import log_odds
-from cxr_daemon.verdict import Picture
 
 SIDE = 64
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from cxr_daemon.domain.verdict import Outcome, Picture, Verdict
 from cxr_daemon.errors import ModelError
 from cxr_daemon.inference import scoring
 from cxr_daemon.inference.activation import activation_map
@@ -13,7 +14,6 @@ from cxr_daemon.inference.features import describe
 from cxr_daemon.inference.manifest import CHECK_CLASSES, Manifest
 from cxr_daemon.inference.pixels import SIDE, Array, Prepared, prepare
 from cxr_daemon.inference.views import frame
-from cxr_daemon.verdict import Outcome, Picture, Verdict
 
 Outputs = Mapping[str, Array]
 

@@ -7,12 +7,12 @@ from typing import Literal, Protocol
 
 import numpy as np
 
+from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.errors import ModelError
 from cxr_daemon.inference.bundle import Bundle
 from cxr_daemon.inference.manifest import Manifest, View
 from cxr_daemon.inference.pixels import WHOLE, Array
 from cxr_daemon.inference.views import frame, render
-from cxr_daemon.verdict import Picture
 
 Kind = Literal["onnx", "keras"]
 Device = Literal["auto", "cpu", "cuda"]

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from cxr_daemon.verdict import Picture
+from cxr_daemon.domain.verdict import Picture
 
 Array = NDArray[Any]
 

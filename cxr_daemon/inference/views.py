@@ -3,9 +3,9 @@
 import cv2
 import numpy as np
 
+from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.inference.manifest import View
 from cxr_daemon.inference.pixels import WHOLE, Array, Box
-from cxr_daemon.verdict import Picture
 
 _CENTRE = Box(0.09, 0.09, 0.82, 0.82)
 _LUNG_MARGIN = 1.22

@@ -8,7 +8,7 @@ from pydicom.dataset import Dataset
 from pydicom.multival import MultiValue
 from pydicom.sequence import Sequence
 
-from cxr_daemon.records import Header
+from cxr_daemon.domain.records import Header
 
 _COPIED = {
     "sop_class_uid": "SOPClassUID",

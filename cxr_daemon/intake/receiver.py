@@ -5,15 +5,15 @@ from pydicom.dataset import Dataset
 
 from cxr_daemon import logs, metrics
 from cxr_daemon.config.settings import Config
+from cxr_daemon.domain.records import Header
+from cxr_daemon.domain.verdict import Verdict
 from cxr_daemon.errors import StoreError, UnusableImage
 from cxr_daemon.imaging.dicomfile import read_header
 from cxr_daemon.intake.eligibility import RADIOGRAPHS, screen, screen_date
 from cxr_daemon.intake.header import header_of
 from cxr_daemon.intake.incoming import Incoming
-from cxr_daemon.records import Header
 from cxr_daemon.store import jobs
 from cxr_daemon.store.database import Database
-from cxr_daemon.verdict import Verdict
 
 log = structlog.get_logger()
 

@@ -6,9 +6,9 @@ from concurrent.futures import Future
 
 import numpy as np
 
+from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.inference.engine import Engine
 from cxr_daemon.inference.pixels import Array
-from cxr_daemon.verdict import Picture
 
 Outputs = dict[str, Array]
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cxr_daemon.domain.records import Header
+from cxr_daemon.domain.verdict import Outcome, Verdict
 from cxr_daemon.errors import UnusableImage
 from cxr_daemon.imaging.decoders import DecoderPool
-from cxr_daemon.records import Header
-from cxr_daemon.verdict import Outcome, Verdict
 
 if TYPE_CHECKING:
     from cxr_daemon.config.settings import Config

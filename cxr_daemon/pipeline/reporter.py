@@ -7,11 +7,11 @@ from typing import Any
 from cxr_daemon import reporting
 from cxr_daemon.config.destinations import BaseDestination, DocumentDestination
 from cxr_daemon.config.settings import Config
+from cxr_daemon.domain.records import Image, Report, severity
+from cxr_daemon.domain.verdict import Picture, Verdict
 from cxr_daemon.pipeline.thumbprint import alike
-from cxr_daemon.records import Image, Report, severity
 from cxr_daemon.store.database import Database
 from cxr_daemon.store.ledger import Ledger, Study, settle
-from cxr_daemon.verdict import Picture, Verdict
 
 
 class Reporter:

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from cxr_daemon.verdict import Picture
+from cxr_daemon.domain.verdict import Picture
 
 _SIDE = 16
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from cxr_daemon import reporting
 from cxr_daemon.config.settings import Config
+from cxr_daemon.domain.records import Header, Report
+from cxr_daemon.domain.verdict import Outcome, Verdict
 from cxr_daemon.pipeline.models import Models
-from cxr_daemon.records import Header, Report
-from cxr_daemon.verdict import Outcome, Verdict
 
 
 def warm_up(config: Config, models: Models) -> None:

@@ -11,18 +11,18 @@ import structlog
 
 from cxr_daemon import logs, metrics
 from cxr_daemon.config.settings import Config
+from cxr_daemon.domain.records import Image
+from cxr_daemon.domain.verdict import Outcome, Picture, Verdict
 from cxr_daemon.errors import EngineUnavailable, StoreError, UnusableImage
 from cxr_daemon.imaging import SIDE
 from cxr_daemon.imaging.decoders import DecoderPool
 from cxr_daemon.pipeline.models import Models
 from cxr_daemon.pipeline.reporter import Reporter
 from cxr_daemon.pipeline.thumbprint import thumbprint
-from cxr_daemon.records import Image
 from cxr_daemon.reporting import CAPTURE_SIDE
 from cxr_daemon.store import images, jobs
 from cxr_daemon.store.leases import SWEEP, Leases
 from cxr_daemon.store.spool import Spool
-from cxr_daemon.verdict import Outcome, Picture, Verdict
 
 log = structlog.get_logger()
 

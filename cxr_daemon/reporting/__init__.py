@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from cxr_daemon.config.destinations import Destination, FhirDestination, Hl7Destination
-from cxr_daemon.records import Message, Report
-from cxr_daemon.verdict import Picture
+from cxr_daemon.domain.records import Message, Report
+from cxr_daemon.domain.verdict import Picture
 
 CAPTURE_SIDE = 500
 

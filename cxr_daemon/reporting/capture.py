@@ -9,10 +9,10 @@ from highdicom.sc import SCImage
 from PIL import Image, ImageDraw, ImageFont
 from pydicom.dataset import Dataset
 
-from cxr_daemon.records import Message, Report
+from cxr_daemon.domain.records import Message, Report
+from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.reporting import dicom, wording
 from cxr_daemon.reporting.overlay import heat_layer
-from cxr_daemon.verdict import Picture
 
 WIDTH = 800
 _MARGIN = 18

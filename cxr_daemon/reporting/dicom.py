@@ -11,7 +11,7 @@ from pydicom.filewriter import dcmwrite
 
 import cxr_daemon.imaging.dicomfile  # noqa: F401 - sets how strict pydicom is
 from cxr_daemon import __version__
-from cxr_daemon.records import PRODUCT, Message, Report
+from cxr_daemon.domain.records import PRODUCT, Message, Report
 
 _NAMESPACE = uuid.UUID("6aa14d0e-53f0-4c0b-9d55-3f5b1c7e8a21")
 

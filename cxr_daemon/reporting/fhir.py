@@ -5,7 +5,7 @@ import uuid
 from typing import Any
 
 from cxr_daemon.config.destinations import FhirDestination
-from cxr_daemon.records import PRODUCT, Message, Report
+from cxr_daemon.domain.records import PRODUCT, Message, Report
 from cxr_daemon.reporting import wording
 
 Json = dict[str, Any]

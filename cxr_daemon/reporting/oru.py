@@ -5,7 +5,7 @@ import functools
 from hl7apy.core import Segment
 
 from cxr_daemon.config.destinations import Hl7Destination
-from cxr_daemon.records import Message, Report
+from cxr_daemon.domain.records import Message, Report
 from cxr_daemon.reporting import wording
 from cxr_daemon.reporting.hl7_text import CODECS, escape, person_name
 

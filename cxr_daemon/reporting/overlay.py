@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from cxr_daemon.verdict import Picture
+from cxr_daemon.domain.verdict import Picture
 
 _LEVELS = np.arange(256)
 # Clear below a third of the peak, then from orange to yellow, never so opaque that it hides the lung.

@@ -5,7 +5,7 @@ import io
 from pydicom import dcmread
 from pydicom.dataset import Dataset
 
-from cxr_daemon.records import Message, Report
+from cxr_daemon.domain.records import Message, Report
 from cxr_daemon.reporting import dicom, sr_templates, wording
 from cxr_daemon.reporting.sr_templates import CERTAINTY, COMMENT, FINDING, TRACKING_UID, Template
 

@@ -9,7 +9,7 @@ from highdicom import sr
 from pydicom import uid
 from pydicom.dataset import Dataset
 
-from cxr_daemon.records import PRODUCT
+from cxr_daemon.domain.records import PRODUCT
 from cxr_daemon.reporting import dicom, wording
 from cxr_daemon.reporting.wording import Code
 

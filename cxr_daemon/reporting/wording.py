@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from cxr_daemon.records import Report
-from cxr_daemon.verdict import Outcome, Verdict
+from cxr_daemon.domain.records import Report
+from cxr_daemon.domain.verdict import Outcome, Verdict
 
 
 class Code(NamedTuple):

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
-from cxr_daemon.records import Header, Image
+from cxr_daemon.domain.records import Header, Image
+from cxr_daemon.domain.verdict import Outcome, Verdict
 from cxr_daemon.store.database import Database
 from cxr_daemon.store.schema import candidate_results, images
-from cxr_daemon.verdict import Outcome, Verdict
 
 BY_ID = sa.select(images).where(images.c.id == sa.bindparam("image"))
 
@@ -23,6 +23,7 @@ def header_columns(header: Header, caller: str) -> dict[str, Any]:
 
 def verdict_columns(verdict: Verdict) -> dict[str, Any]:
     fields = dict(vars(verdict))
+    del fields["findings"]
     activation = io.BytesIO()
     if (values := fields.pop("activation")) is not None:
         np.save(activation, values)

@@ -6,12 +6,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from cxr_daemon.records import Header
+from cxr_daemon.domain.records import Header
+from cxr_daemon.domain.verdict import Outcome, Verdict
 from cxr_daemon.store.database import NOW, Database, wake
 from cxr_daemon.store.images import header_columns, verdict_columns
 from cxr_daemon.store.leases import Leases, claim_statement, proof, still_held
 from cxr_daemon.store.schema import images, jobs
-from cxr_daemon.verdict import Outcome, Verdict
 
 TOPIC = "jobs"
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from cxr_daemon.records import Header, Image, Message, words
+from cxr_daemon.domain.records import Header, Image, Message, words
+from cxr_daemon.domain.verdict import Outcome
 from cxr_daemon.store import outbox
 from cxr_daemon.store.database import NOW, Database, dialect_insert
 from cxr_daemon.store.images import to_image, verdict_columns
 from cxr_daemon.store.leases import proof, still_held
 from cxr_daemon.store.schema import images, jobs, search_terms, studies
-from cxr_daemon.verdict import Outcome
 
 HEAD_START = 4 * 3600
 """On the worklist, a score of 1 counts as much as this many seconds of waiting."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from cxr_daemon.records import Image, Message
+from cxr_daemon.domain.records import Image, Message
 from cxr_daemon.store.database import NOW, Database, wake
 from cxr_daemon.store.leases import Leases, claim_statement, proof, still_held
 from cxr_daemon.store.schema import images, outbox

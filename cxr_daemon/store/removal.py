@@ -9,10 +9,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from cxr_daemon.config.settings import Retention
+from cxr_daemon.domain.verdict import Outcome
 from cxr_daemon.store.database import NOW, Database
 from cxr_daemon.store.schema import audit, feedback, images, jobs, outbox, sessions, studies
 from cxr_daemon.store.spool import Spool
-from cxr_daemon.verdict import Outcome
 
 DAY = 86400
 ORPHAN_AGE = 3600

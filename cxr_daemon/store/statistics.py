@@ -4,9 +4,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from cxr_daemon.domain.verdict import Outcome
 from cxr_daemon.store.database import NOW, Database
 from cxr_daemon.store.schema import candidate_results, feedback, images, jobs
-from cxr_daemon.verdict import Outcome
 
 WEEK = 7 * 86400
 FIRST_MONDAY = 4 * 86400

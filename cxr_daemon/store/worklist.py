@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from cxr_daemon.records import words
+from cxr_daemon.domain.records import words
 from cxr_daemon.store.database import NOW, Database, upsert
 from cxr_daemon.store.ledger import HEAD_START
 from cxr_daemon.store.schema import feedback, images, search_terms, studies

@@ -8,9 +8,9 @@ from fastapi import APIRouter, Body, HTTPException, Query, Response
 from PIL import Image as Raster
 from pydantic import Field
 
+from cxr_daemon.domain.records import Image
 from cxr_daemon.errors import UnusableImage
 from cxr_daemon.maintenance import destinations, drift
-from cxr_daemon.records import Image
 from cxr_daemon.reporting.overlay import heat_layer
 from cxr_daemon.store import accounts, findings, images, outbox, worklist
 from cxr_daemon.web import quality, shapes

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from fastapi import Path
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from cxr_daemon.records import Header
+from cxr_daemon.domain.records import Header
 
 State = Literal["flagged", "not_flagged", "not_analysed"]
 Class = Literal["covid19", "viral_pneumonia", "other_abnormal", "normal"]

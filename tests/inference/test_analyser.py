@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from cxr_daemon.domain.verdict import Outcome
 from cxr_daemon.errors import ModelError
 from cxr_daemon.inference import Analyser, Bundle
 from cxr_daemon.inference.manifest import CLASSES, Calibration, Manifest, Network, View
-from cxr_daemon.verdict import Outcome
 
 PICTURE = np.random.default_rng(0).integers(0, 256, (300, 360), dtype=np.uint8)
 NETWORKS = [Network(name=name, view=View(size=64)) for name in ("scout", "a", "b")]

@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 import pytest
 
+from cxr_daemon.domain.verdict import Outcome
 from cxr_daemon.imaging import load_picture
-from cxr_daemon.verdict import Outcome
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
 needs_data = pytest.mark.skipif(not DATA.exists() and not os.environ.get("CI"), reason="../shared/data is absent")

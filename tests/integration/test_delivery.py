@@ -12,8 +12,8 @@ from pydicom import uid
 from cxr_daemon import reporting
 from cxr_daemon.delivery import courier, sender_for
 from cxr_daemon.demo.receivers import Pacs, Ris, ack, free_port
+from cxr_daemon.domain.records import Report
 from cxr_daemon.errors import DeliveryError, DeliveryRefused
-from cxr_daemon.records import Report
 from cxr_daemon.store import outbox
 from tests.support.bench import FLAGGED, configuration, header
 from tests.support.images import parsed

@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from cxr_daemon.config.settings import Retention
+from cxr_daemon.domain.verdict import Outcome, Verdict
 from cxr_daemon.maintenance import scheduler
 from cxr_daemon.store import findings, images, jobs, outbox, removal, schema, statistics, worklist
 from cxr_daemon.store.leases import Leases
 from cxr_daemon.store.worklist import Filter
-from cxr_daemon.verdict import Outcome, Verdict
 from cxr_daemon.web.quality import summarise
 from tests.support.bench import FLAGGED, NOT_ANALYSED, NOT_FLAGGED, header, sibling
 from tests.support.waiting import until

@@ -8,11 +8,11 @@ import numpy as np
 import sqlalchemy as sa
 
 from cxr_daemon.config.loading import parse
+from cxr_daemon.domain.records import Header
+from cxr_daemon.domain.verdict import Outcome, Verdict
 from cxr_daemon.pipeline.reporter import Reporter
-from cxr_daemon.records import Header
 from cxr_daemon.store import images, jobs, outbox, schema
 from cxr_daemon.store.leases import Leases
-from cxr_daemon.verdict import Outcome, Verdict
 from tests.support.site import dicom, mllp
 
 SCORED = {"model": "test/1", "threshold": 0.5, "member_scores": {"a": 0.5, "b": 0.6}}

@@ -9,8 +9,8 @@ import pytest
 from fhir.resources.R4B.bundle import Bundle
 
 from cxr_daemon import reporting
+from cxr_daemon.domain.records import Report
 from cxr_daemon.intake.header import header_of
-from cxr_daemon.records import Report
 from cxr_daemon.reporting import sr
 from tests.support.bench import FLAGGED, NOT_ANALYSED, NOT_FLAGGED, configuration, header
 from tests.support.images import chest_pixels, parsed

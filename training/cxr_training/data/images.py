@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.errors import LabelError, UnusableImage
 from cxr_daemon.imaging import load_picture
 from cxr_daemon.inference.pixels import Array, prepare, squeeze
 from cxr_daemon.inference.views import cut
 from cxr_daemon.labels.case import Case
-from cxr_daemon.verdict import Picture
 from cxr_training.cache import cached
 from cxr_training.progress import progress
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
+from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.inference.pixels import Array, squeeze
-from cxr_daemon.verdict import Picture
 from cxr_training.synthesis.appearance import jpeg
 from cxr_training.synthesis.fields import grey
 

@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
+from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.inference.pixels import SIDE, Array, Box, squeeze
-from cxr_daemon.verdict import Picture
 from cxr_training.synthesis.fields import field, grey
 
 _MARKERS = ("R", "L", "AP", "PA", "PORTABLE", "SUPINE", "ERECT", "D", "L 12")

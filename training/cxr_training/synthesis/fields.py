@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
+from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.inference.pixels import SIDE, Array
-from cxr_daemon.verdict import Picture
 
 
 def field(rng: Generator, cells: int) -> Array:

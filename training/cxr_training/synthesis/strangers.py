@@ -4,9 +4,9 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
+from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.inference.pixels import SIDE, Array, Box
 from cxr_daemon.inference.views import cut
-from cxr_daemon.verdict import Picture
 from cxr_training.synthesis.fields import ellipse, field, grey, stretched
 
 _ROWS, _COLUMNS = np.indices((SIDE, SIDE), np.float32)

@@ -7,7 +7,7 @@ import uuid
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from cxr_daemon.verdict import Outcome, Verdict
+from cxr_daemon.domain.verdict import Outcome, Verdict
 
 PRODUCT = "cxr-daemon"
 

@@ -6,6 +6,8 @@ from enum import StrEnum
 import numpy as np
 from numpy.typing import NDArray
 
+from cxr_daemon.domain.findings import Finding
+
 Picture = NDArray[np.uint8]
 """An image as a viewer shows it: two dimensions, grey, bones bright, any size and aspect."""
 
@@ -36,3 +38,9 @@ class Verdict:
     """A small class activation map that covers the whole picture as it was given; None unless flagged."""
     features: dict[str, float] | None = None
     """A few numbers that describe the picture's source and processing, for drift detection."""
+    findings: tuple[Finding, ...] = ()
+    """An entry for each finding that the bundle reports, flagged or not."""
+
+    @property
+    def flagged_findings(self) -> tuple[Finding, ...]:
+        return tuple(finding for finding in self.findings if finding.flagged)
