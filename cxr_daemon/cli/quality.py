@@ -9,7 +9,7 @@ import typer
 from cxr_daemon.cli.common import DEFAULT_CONFIG, AsJson, ConfigFile, audit, print_json, site, with_progress
 
 if TYPE_CHECKING:
-    from cxr_daemon.maintenance.validation import Case
+    from cxr_daemon.quality.validation import Case
 
 app = typer.Typer()
 
@@ -27,7 +27,7 @@ def validate(
     as_json: AsJson = False,
 ) -> None:
     """Report sensitivity and specificity on your own cases."""
-    from cxr_daemon.maintenance import validation
+    from cxr_daemon.quality import validation
 
     if labels:
         cases = _from_labels(labels, config, model)
@@ -50,7 +50,7 @@ def export_feedback(
     folder: Annotated[Path, typer.Argument(help="A new folder.")], config: ConfigFile = DEFAULT_CONFIG
 ) -> None:
     """Write the images with feedback, and labels, for cxr-train."""
-    from cxr_daemon.maintenance.export import export_feedback
+    from cxr_daemon.quality.export import export_feedback
 
     with site(config) as (settings, database, spool):
         written, gone = export_feedback(database, spool, settings.limits, folder)
@@ -62,8 +62,8 @@ def export_feedback(
 
 def _from_labels(labels: Path, config: Path | None, model: Path | None) -> list["Case"]:
     from cxr_daemon.cli.analyze import settings_for_files
-    from cxr_daemon.maintenance.validation import Case, read_labels
     from cxr_daemon.pipeline.files import FileAnalyser
+    from cxr_daemon.quality.validation import Case, read_labels
 
     truth = read_labels(labels)
     with FileAnalyser(len(truth)) as analyser:

@@ -15,7 +15,7 @@ app = typer.Typer()
 @app.command()
 def serve(config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Run the daemon. SIGHUP reloads; SIGTERM drains and exits."""
-    from cxr_daemon.service import serve
+    from cxr_daemon.runtime.service import serve
 
     serve(config)
     os._exit(0)  # all is drained; a thread that a hung receiver still holds must not delay the exit

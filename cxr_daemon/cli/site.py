@@ -37,7 +37,7 @@ def init(
 def doctor(config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Check the installation, and say how to mend what fails."""
     from cxr_daemon import logs
-    from cxr_daemon.maintenance.doctor import examine
+    from cxr_daemon.admin.doctor import examine
 
     logs.configure("error")
     settings, failed = site_config(config), 0
@@ -54,7 +54,7 @@ def doctor(config: ConfigFile = DEFAULT_CONFIG) -> None:
 @app.command()
 def backup(folder: Annotated[Path, typer.Argument(help="A new folder.")], config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Copy the database and the images, while running."""
-    from cxr_daemon.maintenance.backup import back_up
+    from cxr_daemon.admin.backup import back_up
 
     print(f"Backed up the database and {back_up(site_config(config), folder)} image files to {folder}.")
 
@@ -62,7 +62,7 @@ def backup(folder: Annotated[Path, typer.Argument(help="A new folder.")], config
 @app.command()
 def restore(folder: Annotated[Path, typer.Argument(help="A backup.")], config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Fill an empty, stopped site from a backup."""
-    from cxr_daemon.maintenance.backup import restore
+    from cxr_daemon.admin.backup import restore
 
     print(f"Restored {restore(site_config(config), folder)} images.")
 
@@ -70,7 +70,7 @@ def restore(folder: Annotated[Path, typer.Argument(help="A backup.")], config: C
 @app.command()
 def move_to_postgres(config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Move a stopped SQLite site into database_url, whole."""
-    from cxr_daemon.maintenance.backup import move_to_postgres
+    from cxr_daemon.admin.backup import move_to_postgres
 
     counts = move_to_postgres(site_config(config))
     print(f"Moved {sum(counts.values())} rows, {counts['images']} of them images. The SQLite file is now in backups/.")

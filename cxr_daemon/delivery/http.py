@@ -6,10 +6,10 @@ from typing import Any
 
 import httpx
 
-from cxr_daemon import http_client
 from cxr_daemon.config.destinations import DicomwebDestination, FhirDestination
 from cxr_daemon.domain.records import Message
 from cxr_daemon.errors import ConfigError, DeliveryError, DeliveryRefused
+from cxr_daemon.protocols import http_client
 
 _ABOUT_THE_MESSAGE = (400, 409, 412, 413, 415, 422)
 _FAILED_SOP_SEQUENCE, _REFERENCED_SOP_SEQUENCE = "00081198", "00081199"

@@ -6,11 +6,11 @@ import zipfile
 import httpx
 import numpy as np
 
-from cxr_daemon import http_client
 from cxr_daemon.config.settings import Ray
 from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.errors import ConfigError, EngineUnavailable
 from cxr_daemon.inference.pixels import Array
+from cxr_daemon.protocols import http_client
 from cxr_daemon.remote import BUNDLE_HEADER, WRONG_BUNDLE
 
 TIMEOUT = 20

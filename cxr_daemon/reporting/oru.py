@@ -6,8 +6,8 @@ from hl7apy.core import Segment
 
 from cxr_daemon.config.destinations import Hl7Destination
 from cxr_daemon.domain.records import Message, Report
+from cxr_daemon.protocols.hl7_text import CODECS, escape, person_name
 from cxr_daemon.reporting import wording
-from cxr_daemon.reporting.hl7_text import CODECS, escape, person_name
 
 PRIORITIES = {"A": "A^ASAP^HL70485", "S": "S^Stat^HL70485"}
 _STUDY = wording.Code("113014", "DCM", "DICOM Study")

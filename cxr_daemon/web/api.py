@@ -8,13 +8,14 @@ from fastapi import APIRouter, Body, HTTPException, Query, Response
 from PIL import Image as Raster
 from pydantic import Field
 
+from cxr_daemon.admin import destinations
 from cxr_daemon.domain.records import Image
 from cxr_daemon.errors import UnusableImage
-from cxr_daemon.maintenance import destinations, drift
+from cxr_daemon.quality import drift
 from cxr_daemon.reporting.overlay import heat_layer
-from cxr_daemon.store import accounts, findings, images, outbox, worklist
-from cxr_daemon.web import quality, shapes
-from cxr_daemon.web.shapes import Before, Number
+from cxr_daemon.store import accounts, facts, images, outbox, worklist
+from cxr_daemon.web import quality, schemas
+from cxr_daemon.web.schemas import Before, Number
 from cxr_daemon.web.site import Admin, Reader, Visitor
 
 router = APIRouter(prefix="/api")
@@ -24,19 +25,19 @@ PREVIEW_SIDE = 700
 Plain = Annotated[str, Body(embed=True, max_length=200, pattern=r"^[^\x00]*$")]
 
 
-class Selection(shapes.Shape):
+class Selection(schemas.Schema):
     q: str = Field(
         "", max_length=200, description="Words that begin words of the name, patient ID or accession number."
     )
-    state: shapes.State | Literal[""] = ""
-    label: shapes.Class | Literal[""] = ""
+    state: schemas.State | Literal[""] = ""
+    label: schemas.Class | Literal[""] = ""
     read: Literal["", "yes", "no"] = ""
     days: int = Field(0, ge=0, le=10_000, description="Received within this many days; 0 for any time.")
     after: str = Field("", pattern=r"^([0-5]_-?\d{1,12}(\.\d+)?_\d{1,18})?$")
 
 
 @router.get("/studies")
-def list_studies(visitor: Reader, selection: Annotated[Selection, Query()]) -> shapes.Worklist:
+def list_studies(visitor: Reader, selection: Annotated[Selection, Query()]) -> schemas.Worklist:
     """The worklist: unread flagged studies first, by score and waiting time."""
     database = visitor.site.database
     since = database.now() - selection.days * 86400 if selection.days else None
@@ -46,8 +47,8 @@ def list_studies(visitor: Reader, selection: Annotated[Selection, Query()]) -> s
     after = (int(parts[0]), float(parts[1]), int(parts[2])) if selection.after else None
     rows, cursor, truncated = worklist.page(database, wanted, after, PAGE)
     visitor.audit_listing([row.id for row in rows])
-    return shapes.Worklist(
-        studies=[shapes.Listed.of(row) for row in rows],
+    return schemas.Worklist(
+        studies=[schemas.Listed.of(row) for row in rows],
         next="_".join(map(str, cursor)) if cursor else None,
         truncated=truncated,
         unread_flagged=worklist.unread(database, "flagged"),
@@ -56,7 +57,7 @@ def list_studies(visitor: Reader, selection: Annotated[Selection, Query()]) -> s
 
 
 @router.get("/studies/{study_id}")
-def get_study(visitor: Reader, study_id: Number) -> shapes.Study:
+def get_study(visitor: Reader, study_id: Number) -> schemas.Study:
     """A study with each image's scores, its feedback and its deliveries."""
     site = visitor.site
     row, found = worklist.study(site.database, study_id), images.of_study(site.database, study_id)
@@ -66,9 +67,9 @@ def get_study(visitor: Reader, study_id: Number) -> shapes.Study:
     ids, header = [image.id for image in found], next((i for i in found if i.id == row.image_id), found[-1]).header
     opinions = worklist.feedback_on(site.database, ids)
     link = {name: quote(getattr(header, name), safe="") for name in ("study_uid", "accession", "patient_id")}
-    return shapes.Study(
+    return schemas.Study(
         **row._mapping,
-        order=shapes.Order.model_validate(header),
+        order=schemas.Order.model_validate(header),
         images=[_shown(image, opinions.get(image.id)) for image in found],
         deliveries=outbox.of_images(site.database, ids),
         viewer_url=site.web.viewer_url and site.web.viewer_url.format_map(link),
@@ -76,7 +77,7 @@ def get_study(visitor: Reader, study_id: Number) -> shapes.Study:
 
 
 @router.post("/studies/{study_id}/review", status_code=204)
-def review_study(visitor: Reader, study_id: Number, review: shapes.Review) -> None:
+def review_study(visitor: Reader, study_id: Number, review: schemas.Review) -> None:
     """Agree, give the right class, or only mark as read or unread. 409 if the study has changed since it was shown."""
     image, opinion = _image(visitor, review.image_id), None
     if review.action not in ("read", "unread"):
@@ -114,7 +115,7 @@ def get_map(visitor: Reader, image_id: Number) -> Response:
 @router.get("/images")
 def list_unscored(
     visitor: Admin, outcome: Literal["ignored", "not_analysed"] = "not_analysed", before: Before = None
-) -> list[shapes.ImageResult]:
+) -> list[schemas.ImageResult]:
     """The newest images that got no score, with the reason. `before` is the last id of the previous page."""
     found = images.unscored(visitor.site.database, outcome, before, PAGE)
     visitor.audit("list", "images " + " ".join(str(image.id) for image in found))
@@ -122,7 +123,7 @@ def list_unscored(
 
 
 @router.get("/quality")
-def get_quality(visitor: Reader, weeks: Annotated[int, Query(ge=1, le=104)] = 8) -> shapes.Quality:
+def get_quality(visitor: Reader, weeks: Annotated[int, Query(ge=1, le=104)] = 8) -> schemas.Quality:
     """Volume, flag rate, time to result, refusals and agreement; drift; the candidate bundle."""
     return quality.summarise(visitor.site.database, weeks)
 
@@ -136,17 +137,15 @@ def accept_drift(visitor: Admin, device: Plain) -> None:
 
 
 @router.get("/deliveries")
-def get_deliveries(visitor: Admin) -> shapes.Deliveries:
+def get_deliveries(visitor: Admin) -> schemas.Deliveries:
     """Each destination's queue, and the newest messages in trouble."""
     database, config = visitor.site.database, visitor.site.config()
     troubled = outbox.troubled(database, PAGE)
     visitor.audit_listing([row.study_id for row in troubled])
-    return shapes.Deliveries(
+    return schemas.Deliveries(
         destinations=outbox.queues(database, [destination.name for destination in config.destinations]),
         failed_checks={
-            name: found["error"]
-            for name, found in findings.of_kind(database, destinations.KIND).items()
-            if found["error"]
+            name: found["error"] for name, found in facts.of_kind(database, destinations.KIND).items() if found["error"]
         },
         troubled=troubled,
         shadow=config.shadow,
@@ -161,9 +160,9 @@ def retry_deliveries(visitor: Admin, destination: Plain) -> int:
 
 
 @router.get("/audit")
-def get_audit(visitor: Admin, before: Before = None) -> list[shapes.AuditEntry]:
+def get_audit(visitor: Admin, before: Before = None) -> list[schemas.AuditEntry]:
     """Who saw and did what, newest first."""
-    return [shapes.AuditEntry.model_validate(row) for row in accounts.trail(visitor.site.database, before, PAGE)]
+    return [schemas.AuditEntry.model_validate(row) for row in accounts.trail(visitor.site.database, before, PAGE)]
 
 
 def _image(visitor: Visitor, image_id: int) -> Image:
@@ -172,15 +171,15 @@ def _image(visitor: Visitor, image_id: int) -> Image:
     raise HTTPException(404, "There is no such image.")
 
 
-def _shown(image: Image, opinion: Any = None) -> shapes.ImageResult:
+def _shown(image: Image, opinion: Any = None) -> schemas.ImageResult:
     assert image.verdict
-    return shapes.ImageResult(
+    return schemas.ImageResult(
         **vars(image),
         accession=image.header.accession,
         modality=image.header.modality,
         has_picture=bool(image.file and image.thumbprint),
         has_map=image.verdict.activation is not None,
-        result=shapes.Result.model_validate(image.verdict),
+        result=schemas.Result.model_validate(image.verdict),
         feedback=opinion,
     )
 

@@ -6,11 +6,11 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Form, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
-from cxr_daemon.maintenance import drift
-from cxr_daemon.store import findings
-from cxr_daemon.web import api, shapes
+from cxr_daemon.quality import drift
+from cxr_daemon.store import facts
+from cxr_daemon.web import api, schemas
 from cxr_daemon.web.rendering import render
-from cxr_daemon.web.shapes import Before, Number
+from cxr_daemon.web.schemas import Before, Number
 from cxr_daemon.web.site import Admin, Reader, Visitor
 
 router = APIRouter(include_in_schema=False)
@@ -21,7 +21,7 @@ Field = Annotated[str, Form(max_length=200, pattern=r"^[^\x00]*$")]
 def _page(template: str, visitor: Visitor, **values: Any) -> Response:
     site = visitor.site
     drifting = [
-        device for device, found in findings.of_kind(site.database, drift.KIND).items() if found["state"] == "drift"
+        device for device, found in facts.of_kind(site.database, drift.KIND).items() if found["state"] == "drift"
     ]
     return render(
         template, visitor=visitor, drifting=drifting, shadow=site.config().shadow, page_size=api.PAGE, **values
@@ -50,7 +50,7 @@ def study(visitor: Reader, study_id: Number, image: int | None = None) -> Respon
 
 
 @router.post("/studies/{study_id}/review")
-def review(visitor: Reader, study_id: Number, form: Annotated[shapes.Review, Form()]) -> Response:
+def review(visitor: Reader, study_id: Number, form: Annotated[schemas.Review, Form()]) -> Response:
     api.review_study(visitor, study_id, form)
     return RedirectResponse("/", 303)
 

@@ -9,9 +9,10 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from cxr_daemon.admin import destinations
 from cxr_daemon.errors import StoreError
-from cxr_daemon.maintenance import destinations, drift
-from cxr_daemon.store import findings, outbox, statistics
+from cxr_daemon.quality import drift
+from cxr_daemon.store import facts, outbox, statistics
 from cxr_daemon.web.site import Site
 
 PATHS = ("/healthz", "/readyz", "/metrics")
@@ -82,9 +83,9 @@ class _StoreGauges(Collector):
         )
         ages = {name: now - (queue.oldest_pending_at or now) for name, queue in queues.items()}
         yield _family("cxr_outbox_oldest_seconds", "How long the oldest message has waited", "destination", ages)
-        up = {name: not found["error"] for name, found in findings.of_kind(database, destinations.KIND).items()}
+        up = {name: not found["error"] for name, found in facts.of_kind(database, destinations.KIND).items()}
         yield _family("cxr_destination_up", "Whether the last scheduled check passed", "destination", up)
-        drifting = {name: found["state"] == "drift" for name, found in findings.of_kind(database, drift.KIND).items()}
+        drifting = {name: found["state"] == "drift" for name, found in facts.of_kind(database, drift.KIND).items()}
         yield _family("cxr_drift", "Whether a device's images differ from the baseline", "device", drifting)
 
 

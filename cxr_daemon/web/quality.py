@@ -5,11 +5,11 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
-from cxr_daemon.maintenance import drift
-from cxr_daemon.store import findings, statistics
+from cxr_daemon.quality import drift
+from cxr_daemon.store import facts, statistics
 from cxr_daemon.store.database import Database
 from cxr_daemon.store.statistics import FIRST_MONDAY, WEEK
-from cxr_daemon.web.shapes import Quality, Refusal, Tally
+from cxr_daemon.web.schemas import Quality, Refusal, Tally
 
 
 def summarise(database: Database, weeks: int) -> Quality:
@@ -22,7 +22,7 @@ def summarise(database: Database, weeks: int) -> Quality:
         by_week=[_tally(*group) for group in reversed(_grouped(rows, _monday))],
         by_device=[_tally(*group) for group in _grouped(rows, lambda row: row.device)],
         refusals=sorted((_refusal(group) for _, group in refused), key=lambda each: -each.images),
-        drift=findings.of_kind(database, drift.KIND),
+        drift=facts.of_kind(database, drift.KIND),
         candidates=statistics.candidate_comparison(database, since),
     )
 

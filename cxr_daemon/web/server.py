@@ -12,7 +12,7 @@ from cxr_daemon.imaging.decoders import DecoderPool
 from cxr_daemon.store.database import Database
 from cxr_daemon.store.spool import Spool
 from cxr_daemon.web.app import create_app
-from cxr_daemon.web.gate import Gate
+from cxr_daemon.web.middleware import SecurityMiddleware
 from cxr_daemon.web.site import Site
 
 
@@ -30,7 +30,7 @@ class WebServer:
         self._site.decoders.obey(config().limits)
         web = self._site.web
         settings = uvicorn.Config(
-            Gate(create_app(self._site, problem, ready), web),
+            SecurityMiddleware(create_app(self._site, problem, ready), web),
             interface="asgi3",
             loop="asyncio",
             ws="none",

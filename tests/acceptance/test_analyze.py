@@ -15,9 +15,9 @@ from pydicom import uid
 from cxr_daemon.imaging import load_picture
 from cxr_daemon.inference import DEFAULT_BUNDLE, Analyser, Bundle
 from cxr_daemon.inference.engine import open_engine
-from cxr_daemon.maintenance import drift
-from cxr_daemon.maintenance.validation import Case, assess
-from cxr_daemon.store import findings
+from cxr_daemon.quality import drift
+from cxr_daemon.quality.validation import Case, assess
+from cxr_daemon.store import facts
 from tests.support.bench import configuration, header
 from tests.support.images import chest_pixels, compressed, image, parsed, saved
 from tests.support.needs import shared
@@ -147,7 +147,7 @@ def test_the_drift_job(bench, streams):
         for verdict in verdicts:
             bench.result(header(device=device), verdict)
         drift.check_drift(bench.database)
-        return [found["state"] for found in findings.of_kind(bench.database, drift.KIND).values()]
+        return [found["state"] for found in facts.of_kind(bench.database, drift.KIND).values()]
 
     bench.config = configuration(shadow=True)
     assert states_after("A", streams["baseline"]) == ["learning"]

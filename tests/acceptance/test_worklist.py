@@ -12,7 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from cxr_daemon.demo.receivers import free_port
 from cxr_daemon.labels.table import read_table
-from cxr_daemon.store import accounts, findings
+from cxr_daemon.store import accounts, facts
 from cxr_daemon.store.opening import open_store
 from cxr_daemon.web.passwords import hash_password
 from tests.support.images import image, leg_pixels
@@ -135,7 +135,7 @@ def test_an_admin_sees_trouble_and_retries(web_site, page, ris):
     site.settled()
     site.sql("UPDATE outbox SET state = 'failed', last_error = 'the receiver answered AE'")
     with open_store(site.config) as (database, _):
-        findings.put(database, "drift", "Room 1", {"state": "drift", "features": {"contrast": 0.6}, "images": 100})
+        facts.put(database, "drift", "Room 1", {"state": "drift", "features": {"contrast": 0.6}, "images": 100})
     sign_in(page, site, "admin")
     expect(page.get_by_role("status")).to_contain_text("Images from Room 1 differ")
     assert 'cxr_drift{device="Room 1"} 1.0' in page.request.get(f"{site.url}/metrics").text()

@@ -10,7 +10,7 @@ import pytest
 from pydicom import uid
 
 from cxr_daemon import reporting
-from cxr_daemon.delivery import courier, sender_for
+from cxr_daemon.delivery import dispatcher, sender_for
 from cxr_daemon.demo.receivers import Pacs, Ris, ack, free_port
 from cxr_daemon.domain.records import Report
 from cxr_daemon.errors import DeliveryError, DeliveryRefused
@@ -222,12 +222,12 @@ def test_tls_out_is_verified(certificates, kind):
 
 
 def test_a_refused_message_fails_visibly_and_blocks_no_other(bench, ris, monkeypatch):
-    monkeypatch.setattr(courier, "MAX_BACK_OFF", 0.01)
+    monkeypatch.setattr(dispatcher, "MAX_BACK_OFF", 0.01)
     bad, good = bench.result(header(patient_id="BAD"), FLAGGED), bench.result(header(), FLAGGED)
     ris.answer = lambda connection, number: connection.sendall(
         ack(number, b"AE" if b"BAD" in ris.arrivals[-1].payload else b"AA")
     )
-    worker = courier.Courier(configuration(destinations=[mllp(ris.port)]).destinations[0], "CXRAI", bench.leases)
+    worker = dispatcher.Dispatcher(configuration(destinations=[mllp(ris.port)]).destinations[0], "CXRAI", bench.leases)
     thread = threading.Thread(target=worker.run)
     thread.start()
     try:

@@ -6,10 +6,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from cxr_daemon.admin import scheduler
 from cxr_daemon.config.settings import Retention
 from cxr_daemon.domain.verdict import Outcome, Verdict
-from cxr_daemon.maintenance import scheduler
-from cxr_daemon.store import findings, images, jobs, outbox, removal, schema, statistics, worklist
+from cxr_daemon.store import facts, images, jobs, outbox, removal, schema, statistics, worklist
 from cxr_daemon.store.leases import Leases
 from cxr_daemon.store.worklist import Filter
 from cxr_daemon.web.quality import summarise
@@ -135,7 +135,7 @@ def test_erasing_leaves_no_trace(bench):
 
 def test_a_scheduled_job_gets_one_turn(bench):
     with ThreadPoolExecutor(4) as pool:
-        assert sum(pool.map(lambda _: findings.take_turn(bench.database, "job", 60), range(8))) == 1
+        assert sum(pool.map(lambda _: facts.take_turn(bench.database, "job", 60), range(8))) == 1
 
 
 def test_the_scheduler_runs_every_job(bench):
@@ -144,11 +144,7 @@ def test_the_scheduler_runs_every_job(bench):
     bench.age(20)
     with scheduler.scheduled(bench.database, bench.spool, lambda: bench.config, every=0.05):
         until(lambda: not bench.spool.path(first.file).exists())
-        until(
-            lambda: (
-                findings.of_kind(bench.database, "drift") and len(findings.of_kind(bench.database, "destination")) == 2
-            )
-        )
+        until(lambda: facts.of_kind(bench.database, "drift") and len(facts.of_kind(bench.database, "destination")) == 2)
     assert bench.count(schema.schedule) == len(scheduler.JOBS)
 
 

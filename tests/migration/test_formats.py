@@ -11,9 +11,9 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from cxr_daemon.admin.backup import back_up, restore
 from cxr_daemon.errors import StoreError
 from cxr_daemon.inference import Bundle
-from cxr_daemon.maintenance.backup import back_up, restore
 from cxr_daemon.store import accounts, images, jobs, opening, schema, worklist
 from cxr_daemon.store.database import SQLITE_FILE, Database
 from cxr_daemon.store.opening import open_store

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from cxr_daemon.delivery.mllp import acknowledgement, frame, read_frames
 from cxr_daemon.domain.records import Report
+from cxr_daemon.protocols.hl7_text import CODECS, person_name
 from cxr_daemon.reporting import oru
-from cxr_daemon.reporting.hl7_text import CODECS, person_name
 from tests.support.bench import FLAGGED, NOT_ANALYSED, NOT_FLAGGED, configuration, header
 from tests.support.site import mllp
 

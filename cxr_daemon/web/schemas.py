@@ -17,11 +17,11 @@ Number = Annotated[int, Path(ge=1, lt=1 << 62)]
 Before = Annotated[int | None, Field(ge=1, lt=1 << 62)]
 
 
-class Shape(BaseModel):
+class Schema(BaseModel):
     model_config = ConfigDict(from_attributes=True, defer_build=True)
 
 
-class Order(Shape):
+class Order(Schema):
     patient_name: str
     patient_id: str
     birth_date: str
@@ -31,7 +31,7 @@ class Order(Shape):
     study_date: str
 
 
-class Listed(Shape):
+class Listed(Schema):
     id: int
     order: Order
     received_at: Time
@@ -48,7 +48,7 @@ class Listed(Shape):
         return cls(**row._mapping, order=Order.model_validate(Header(**row.header)), reason=row.verdict["reason"])
 
 
-class Worklist(Shape):
+class Worklist(Schema):
     studies: list[Listed]
     next: str | None = Field(description="Pass it as `after` for the next page.")
     truncated: bool = Field(description="The search matches more studies than were looked at.")
@@ -56,7 +56,7 @@ class Worklist(Shape):
     unread_not_analysed: int
 
 
-class Result(Shape):
+class Result(Schema):
     outcome: str
     reason: str | None
     score: float | None
@@ -67,14 +67,14 @@ class Result(Shape):
     model: str | None
 
 
-class Feedback(Shape):
+class Feedback(Schema):
     label: str
     agrees: bool
     user_name: str
     given_at: Time
 
 
-class Delivery(Shape):
+class Delivery(Schema):
     image_id: int
     destination: str
     format: str
@@ -87,7 +87,7 @@ class Delivery(Shape):
     study_id: int | None = None
 
 
-class ImageResult(Shape):
+class ImageResult(Schema):
     id: int
     study_id: int | None
     accession: str
@@ -101,7 +101,7 @@ class ImageResult(Shape):
     feedback: Feedback | None = None
 
 
-class Study(Shape):
+class Study(Schema):
     id: int
     order: Order
     received_at: Time
@@ -113,12 +113,12 @@ class Study(Shape):
     viewer_url: str | None
 
 
-class Review(Shape):
+class Review(Schema):
     image_id: int = Field(ge=1, lt=1 << 62, description="The deciding image, as the reader saw it.")
     action: Literal["agree", "read", "unread"] | Class = Field(description="A class is the reader's own answer.")
 
 
-class Queue(Shape):
+class Queue(Schema):
     destination: str
     pending: int
     failed: int
@@ -127,14 +127,14 @@ class Queue(Shape):
     last_error: str | None
 
 
-class Deliveries(Shape):
+class Deliveries(Schema):
     destinations: list[Queue]
     failed_checks: dict[str, str]
     troubled: list[Delivery]
     shadow: bool
 
 
-class Tally(Shape):
+class Tally(Schema):
     name: str
     images: int
     scored: int
@@ -147,7 +147,7 @@ class Tally(Shape):
     agreed: int
 
 
-class Refusal(Shape):
+class Refusal(Schema):
     outcome: str
     reason: str
     images: int
@@ -155,13 +155,13 @@ class Refusal(Shape):
     by_device: dict[str, int]
 
 
-class Drift(Shape):
+class Drift(Schema):
     state: Literal["learning", "steady", "drift"]
     features: dict[str, float]
     images: int
 
 
-class Comparison(Shape):
+class Comparison(Schema):
     live: str | None
     candidate: str
     images: int
@@ -173,7 +173,7 @@ class Comparison(Shape):
     candidate_right: int
 
 
-class Quality(Shape):
+class Quality(Schema):
     weeks: int
     total: Tally
     by_week: list[Tally]
@@ -183,7 +183,7 @@ class Quality(Shape):
     candidates: list[Comparison]
 
 
-class AuditEntry(Shape):
+class AuditEntry(Schema):
     id: int
     at: Time
     user_name: str

@@ -18,7 +18,7 @@ _HEADERS = [
 ]
 
 
-class Gate:
+class SecurityMiddleware:
     def __init__(self, app: ASGIApp, settings: Web) -> None:
         self._settings = settings
         self._app: ASGIApp = ProxyHeadersMiddleware(app, [str(network) for network in settings.proxies])  # type: ignore[arg-type,assignment]

@@ -8,11 +8,11 @@ import structlog
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from cxr_daemon import logs, metrics
+from cxr_daemon.admin.destinations import check_destinations
 from cxr_daemon.config.settings import Config
 from cxr_daemon.errors import StoreError
-from cxr_daemon.maintenance.destinations import check_destinations
-from cxr_daemon.maintenance.drift import check_drift
-from cxr_daemon.store import findings, removal
+from cxr_daemon.quality.drift import check_drift
+from cxr_daemon.store import facts, removal
 from cxr_daemon.store.database import Database
 from cxr_daemon.store.spool import Spool
 
@@ -47,7 +47,7 @@ def scheduled(
 def offer(name: str, database: Database, spool: Spool, config: Config) -> None:
     interval, job = JOBS[name]
     try:
-        if findings.take_turn(database, name, interval):
+        if facts.take_turn(database, name, interval):
             log.info("job_done", job=name, **job(database, spool, config))
     except StoreError as error:
         metrics.ERRORS.labels("store").inc()

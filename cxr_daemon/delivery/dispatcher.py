@@ -27,7 +27,7 @@ def back_off(failures: int) -> float:
     return min(0.5 * 2 ** min(failures, 10), MAX_BACK_OFF)
 
 
-class Courier:
+class Dispatcher:
     def __init__(self, destination: Destination, ae_title: str, leases: Leases) -> None:
         self.name, self._leases, self._database = destination.name, leases, leases.database
         self._sender = sender_for(destination, ae_title)

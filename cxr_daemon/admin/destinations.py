@@ -6,7 +6,7 @@ from cxr_daemon.config.destinations import Destination
 from cxr_daemon.config.settings import Config
 from cxr_daemon.delivery import sender_for
 from cxr_daemon.errors import CxrError
-from cxr_daemon.store import findings
+from cxr_daemon.store import facts
 from cxr_daemon.store.database import Database
 
 KIND = "destination"
@@ -30,6 +30,6 @@ def probe_all(config: Config) -> dict[str, str | None]:
 def check_destinations(database: Database, config: Config) -> dict[str, int]:
     errors = {} if config.shadow else probe_all(config)
     for name, error in errors.items():
-        findings.put(database, KIND, name, {"error": error})
-    findings.keep_only(database, KIND, list(errors))
+        facts.put(database, KIND, name, {"error": error})
+    facts.keep_only(database, KIND, list(errors))
     return {"checked": len(errors), "down": sum(map(bool, errors.values()))}

@@ -10,16 +10,16 @@ from typing import Self
 import structlog
 
 from cxr_daemon import __version__
+from cxr_daemon.admin.scheduler import scheduled
 from cxr_daemon.config.settings import Config
-from cxr_daemon.crew import Crew
-from cxr_daemon.delivery.courier import Courier
+from cxr_daemon.delivery.dispatcher import Dispatcher
 from cxr_daemon.errors import ConfigError, StoreError
 from cxr_daemon.imaging.decoders import DecoderPool
 from cxr_daemon.intake.listener import Listener
-from cxr_daemon.maintenance.scheduler import scheduled
 from cxr_daemon.pipeline.models import Models, load_models
 from cxr_daemon.pipeline.warm_up import warm_up
 from cxr_daemon.pipeline.worker import Worker
+from cxr_daemon.runtime.threads import WatchedThreads
 from cxr_daemon.store.leases import RENEW_EVERY, Leases
 from cxr_daemon.store.opening import exclusive, open_store
 
@@ -36,17 +36,17 @@ FIXED_AT_START = (
     "web",
 )
 DRAIN = 10.0
-"""The longest wait for each of the listener, the workers and the couriers. What is left stays queued."""
+"""The longest wait for each of the listener, the workers and the dispatchers. What is left stays queued."""
 
 
 class Daemon:
     def __init__(self, config: Config, decoders: DecoderPool) -> None:
         self.config, self._decoders = config, decoders
-        self._crew = Crew()
+        self._threads = WatchedThreads()
         self._stop_work, self._stop_all = threading.Event(), threading.Event()
         self._listener: Listener | None = None
         self._models: Models | None = None
-        self._couriers: list[Courier] = []
+        self._dispatchers: list[Dispatcher] = []
         self._workers: list[Worker] = []
         self._ready = False
 
@@ -67,12 +67,12 @@ class Daemon:
             if operator.attrgetter(key)(config) != operator.attrgetter(key)(self.config):
                 raise ConfigError(f"a change of {key} needs a restart")
         self._adopt(config)
-        self._start_couriers()
+        self._start_dispatchers()
 
     def problem(self) -> str | None:
         """What only a restart can mend."""
-        if self._crew.lost:
-            return f"the thread {self._crew.lost[0]} has died"
+        if self._threads.lost:
+            return f"the thread {self._threads.lost[0]} has died"
         held = self._leases.longest_held()
         return f"a worker has been stuck for {held:.0f} s" if held > self.config.limits.stuck_after_s else None
 
@@ -112,34 +112,34 @@ class Daemon:
         if models:
             warm_up(config, models)
         sending = config.destinations if "deliver" in config.roles and not config.shadow else []
-        couriers = [Courier(destination, config.listener.ae_title, self._leases) for destination in sending]
+        dispatchers = [Dispatcher(destination, config.listener.ae_title, self._leases) for destination in sending]
         if self._listener:
             self._listener.use_tls(config.listener.tls)
-        for courier in self._couriers:
-            courier.stop()
+        for dispatcher in self._dispatchers:
+            dispatcher.stop()
         self._decoders.obey(config.limits)
-        self.config, self._models, self._couriers = config, models, couriers
+        self.config, self._models, self._dispatchers = config, models, dispatchers
 
     def _start(self) -> None:
-        self._crew.start("leases", self._renew_leases)
+        self._threads.start("leases", self._renew_leases)
         if not self._database.is_sqlite:
-            self._crew.start("notifications", lambda: self._database.relay_notifications(self._stop_all))
-        self._start_couriers()
+            self._threads.start("notifications", lambda: self._database.relay_notifications(self._stop_all))
+        self._start_dispatchers()
         for number in range(self._models.workers if self._models else 0):
             worker = Worker(
                 self._leases, self._spool, self._decoders, lambda: self.config, self._current_models, self._stop_work
             )
             self._workers.append(worker)
-            self._crew.start(f"worker {number}", worker.run)
+            self._threads.start(f"worker {number}", worker.run)
         if self._listener:
-            self._crew.start("listener", self._listener.run)
+            self._threads.start("listener", self._listener.run)
         self._ready = True
         if self.config.web:
-            self._crew.start("web", self._web.run)
+            self._threads.start("web", self._web.run)
 
-    def _start_couriers(self) -> None:
-        for courier in self._couriers:
-            self._crew.start(f"courier {courier.name}", courier.run)
+    def _start_dispatchers(self) -> None:
+        for dispatcher in self._dispatchers:
+            self._threads.start(f"dispatcher {dispatcher.name}", dispatcher.run)
 
     def _look_ahead(self, path: Path) -> None:
         if self._workers and not any(worker.busy for worker in self._workers):
@@ -160,16 +160,16 @@ class Daemon:
             self._listener.stop(DRAIN)
         self._stop_work.set()
         self._database.ring_all()
-        self._crew.join("worker", DRAIN / 2)
+        self._threads.join("worker", DRAIN / 2)
         for worker in self._workers:
             worker.quit()
-        self._crew.join("worker", DRAIN / 2)
+        self._threads.join("worker", DRAIN / 2)
         self._stop_all.set()
-        for courier in self._couriers:
-            courier.stop(drain=True)
+        for dispatcher in self._dispatchers:
+            dispatcher.stop(drain=True)
         if self.config.web:
             self._web.stop()
-        self._crew.join("", DRAIN / 2)
-        for courier in self._couriers:
-            courier.stop()
-        self._crew.join("courier", DRAIN / 2)
+        self._threads.join("", DRAIN / 2)
+        for dispatcher in self._dispatchers:
+            dispatcher.stop()
+        self._threads.join("dispatcher", DRAIN / 2)

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING
 
 import structlog
 
-from cxr_daemon import logs, systemd
+from cxr_daemon import logs
 from cxr_daemon.config.loading import check_references, load_config
 from cxr_daemon.errors import CxrError
 from cxr_daemon.imaging.decoders import DecoderPool
+from cxr_daemon.runtime import systemd
 
 if TYPE_CHECKING:
-    from cxr_daemon.daemon import Daemon
+    from cxr_daemon.runtime.daemon import Daemon
 
 log = structlog.get_logger()
 
@@ -30,7 +31,7 @@ def serve(path: Path) -> None:
     check_references(config)
     logs.configure(config.log_level)
     with contextlib.closing(DecoderPool(64, eager=2 * ("analyse" in config.roles))) as decoders:
-        from cxr_daemon.daemon import Daemon  # the heavy imports, while the decoders start
+        from cxr_daemon.runtime.daemon import Daemon  # the heavy imports, while the decoders start
 
         with Daemon(config, decoders) as daemon:
             gc.freeze()

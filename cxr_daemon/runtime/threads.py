@@ -11,7 +11,7 @@ from cxr_daemon import logs
 log = structlog.get_logger()
 
 
-class Crew:
+class WatchedThreads:
     def __init__(self) -> None:
         self.lost: list[str] = []
         """The threads that an error has ended."""

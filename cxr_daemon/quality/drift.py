@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cxr_daemon.store import findings, statistics
+from cxr_daemon.store import facts, statistics
 from cxr_daemon.store.database import Database
 
 KIND, _BASELINE = "drift", "baseline"
@@ -53,7 +53,7 @@ def check_drift(database: Database) -> dict[str, int]:
         device: statistics.latest_model(database, device)
         for device in statistics.active_devices(database, database.now() - ACTIVE_FOR)
     }
-    baselines = findings.of_kind(database, _BASELINE)
+    baselines = facts.of_kind(database, _BASELINE)
     for device, model in models.items():
         if baselines.get(device, {}).get("model") != model:
             first = statistics.samples(database, device, model, BASELINE_SIZE, newest=False)
@@ -61,8 +61,8 @@ def check_drift(database: Database) -> dict[str, int]:
                 baselines[device] = _set_baseline(database, device, model, first)
     states = {device: _state(database, device, model, baselines) for device, model in models.items()}
     for device, state in states.items():
-        findings.put(database, KIND, device, state)
-    findings.keep_only(database, KIND, list(states))
+        facts.put(database, KIND, device, state)
+    facts.keep_only(database, KIND, list(states))
     return {"devices": len(states), "drifting": sum(state["state"] == "drift" for state in states.values())}
 
 
@@ -72,7 +72,7 @@ def accept(database: Database, device: str) -> bool:
     recent = statistics.samples(database, device, model, RECENT_SIZE)
     if len(recent) >= LEAST_RECENT:
         _set_baseline(database, device, model, recent)
-        findings.put(database, KIND, device, {"state": "learning", "features": {}, "images": 0})
+        facts.put(database, KIND, device, {"state": "learning", "features": {}, "images": 0})
     return len(recent) >= LEAST_RECENT
 
 
@@ -82,7 +82,7 @@ def _set_baseline(database: Database, device: str, model: str | None, rows: list
         "last_id": max(row.id for row in rows),
         "columns": columns([row.verdict for row in rows]),
     }
-    findings.put(database, _BASELINE, device, baseline)
+    facts.put(database, _BASELINE, device, baseline)
     return baseline
 
 

@@ -1,0 +1,1 @@
+"""Looking after a site: scheduled jobs, checks and backups."""

@@ -1,1 +1,0 @@
-"""Looking after a site: scheduled jobs, checks, backups and validation."""

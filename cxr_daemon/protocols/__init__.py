@@ -1,0 +1,1 @@
+"""The wire protocols that several stages share."""

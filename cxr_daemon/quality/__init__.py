@@ -1,0 +1,1 @@
+"""How well the model does at a site: validation, drift and the export of labels."""

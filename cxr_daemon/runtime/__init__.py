@@ -1,0 +1,1 @@
+"""The running daemon: its stages, threads, signals and systemd."""
