@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cxr_daemon.errors import LabelError
 from cxr_daemon.labels.case import NOT_FRONTAL
-from cxr_daemon.labels.shares import Estimate, percent, wilson
+from cxr_daemon.labels.measures import Estimate, percent, wilson
 from cxr_daemon.labels.table import once_each, read_table
 from cxr_daemon.store import statistics
 from cxr_daemon.store.database import Database

@@ -145,7 +145,7 @@ def evaluate(
     """Measure a bundle as the daemon runs it, and write an HTML report."""
     from cxr_daemon.inference import DEFAULT_BUNDLE, Analyser, Bundle
     from cxr_daemon.inference.engine import open_engine
-    from cxr_daemon.labels.shares import percent
+    from cxr_daemon.labels.measures import percent
     from cxr_daemon.labels.table import read_split
     from cxr_training.evaluation.figures import evaluate
     from cxr_training.evaluation.metrics import decimal

@@ -7,7 +7,7 @@ import numpy as np
 
 from cxr_daemon.inference import Analyser
 from cxr_daemon.labels.case import Case
-from cxr_daemon.labels.shares import Estimate
+from cxr_daemon.labels.measures import Estimate
 from cxr_training.errors import TrainingError
 from cxr_training.evaluation import measure
 from cxr_training.evaluation.measure import Result, share_of

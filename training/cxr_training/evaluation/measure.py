@@ -10,7 +10,7 @@ from cxr_daemon.inference import Analyser, Bundle, scoring
 from cxr_daemon.inference.manifest import NORMAL
 from cxr_daemon.inference.pixels import Array, prepare
 from cxr_daemon.labels.case import NOT_FRONTAL, Case
-from cxr_daemon.labels.shares import Estimate
+from cxr_daemon.labels.measures import Estimate
 from cxr_training.data.images import picture_of
 from cxr_training.evaluation.alterations import HARMLESS, SPOILING, Alteration, black_out_lungs
 from cxr_training.evaluation.metrics import auc, share

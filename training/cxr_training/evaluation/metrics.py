@@ -6,7 +6,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from cxr_daemon.inference.pixels import Array
-from cxr_daemon.labels.shares import Estimate, wilson
+from cxr_daemon.labels.measures import Estimate, wilson
 
 _RESAMPLES = 1000
 

@@ -9,7 +9,7 @@ from cxr_daemon.inference.manifest import NORMAL
 from cxr_daemon.inference.pixels import Array
 from cxr_daemon.inference.scoring import softmax
 from cxr_daemon.labels.case import Case
-from cxr_daemon.labels.shares import percent
+from cxr_daemon.labels.measures import percent
 from cxr_training.data.images import prepared_pixels
 from cxr_training.data.protocols import as_trained
 from cxr_training.errors import TrainingError

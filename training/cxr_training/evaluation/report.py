@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cxr_daemon.inference import Bundle
 from cxr_daemon.labels.case import SPLITS
-from cxr_daemon.labels.shares import percent
+from cxr_daemon.labels.measures import percent
 from cxr_training.evaluation import charts
 from cxr_training.evaluation.figures import Figures
 from cxr_training.evaluation.measure import Result
