@@ -8,7 +8,7 @@ from cxr_daemon.config.base import AeTitle, ClientTls, FilePath, Host, Port, Sec
 from cxr_daemon.config.destinations import Destination
 from cxr_daemon.config.eligibility import Eligibility
 from cxr_daemon.config.web import Web
-from cxr_daemon.imaging import MAX_PIXELS
+from cxr_daemon.domain.pictures import MAX_PIXELS
 
 
 class Listener(Section):

@@ -54,6 +54,16 @@ class Header:
     device: str = ""
     age: float | None = None
     short_side: int = 0
+    rows: int = 0
+    columns: int = 0
+    """Rows and columns are 0 for images from a store in format 0001, which kept only the shorter side."""
+    photometric: str = ""
+    patient_orientation: str = ""
+    """The directions of the rows and of the columns, as DICOM writes them: `L\\F` for a usual frontal."""
+    is_derived: bool = False
+    """Whether Image Type says DERIVED or SECONDARY, or the object is a Secondary Capture."""
+    source_uids: tuple[str, ...] = ()
+    """The SOP Instance UIDs of the images that this one says it was made from."""
 
     @property
     def study_key(self) -> str:

@@ -8,14 +8,11 @@ import sys
 from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing import Pipe
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from cxr_daemon.domain.pictures import MAX_PIXELS, DecodedImage
 from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.errors import CxrError, UnusableImage
-from cxr_daemon.imaging import MAX_PIXELS, SIDE
-
-if TYPE_CHECKING:
-    from cxr_daemon.config.settings import Limits
+from cxr_daemon.imaging import SIDE
 
 START_TIMEOUT = 60
 
@@ -41,7 +38,7 @@ class _Decoder:
         except (EOFError, OSError) as error:
             raise CxrError(f"a decoder process did not start (exit status {self._process.poll()})") from error
 
-    def ask(self, request: tuple[object, ...], timeout: float) -> Picture | UnusableImage:
+    def ask(self, request: tuple[object, ...], timeout: float) -> DecodedImage | UnusableImage:
         self.wait_until_ready()
         self._connection.send((*request, timeout))
         return self._answer(timeout)  # type: ignore[return-value]
@@ -63,13 +60,13 @@ class DecoderPool:
     def __init__(self, size: int, timeout: float = 20, eager: int = 2) -> None:
         self.max_pixels, self.timeout = MAX_PIXELS, timeout
         self._helper = ThreadPoolExecutor(1)
-        self._ahead: tuple[Path, Future[Picture]] | None = None
+        self._ahead: tuple[Path, Future[DecodedImage]] | None = None
         self._idle: queue.LifoQueue[_Decoder | None] = queue.LifoQueue()
         for remaining in range(size, 0, -1):
             self._idle.put(_Decoder() if remaining <= eager else None)
 
-    def obey(self, limits: "Limits") -> None:
-        self.max_pixels, self.timeout = limits.max_pixels, limits.decode_timeout_s
+    def set_limits(self, max_pixels: int, timeout: float) -> None:
+        self.max_pixels, self.timeout = max_pixels, timeout
 
     def wait_until_ready(self) -> None:
         for decoder in filter(None, self._idle.queue):
@@ -82,12 +79,16 @@ class DecoderPool:
 
     def load(self, path: Path, side: int = SIDE) -> Picture:
         """Render a file, or raise UnusableImage."""
+        return self.decode(path, side).picture
+
+    def decode(self, path: Path, side: int = SIDE) -> DecodedImage:
+        """Render a file and take its fingerprint, or raise UnusableImage."""
         if (ahead := self._ahead) and (ahead[0], SIDE) == (path, side):
             self._ahead = None
             return ahead[1].result()
         return self._load(path, side)
 
-    def _load(self, path: Path, side: int) -> Picture:
+    def _load(self, path: Path, side: int) -> DecodedImage:
         """A failure gets a second try, as the process may be at fault."""
         for _ in range(2):
             try:
@@ -108,7 +109,7 @@ class DecoderPool:
                 if decoder := self._idle.get_nowait():
                     decoder.close()
 
-    def _ask(self, request: tuple[object, ...]) -> Picture | UnusableImage:
+    def _ask(self, request: tuple[object, ...]) -> DecodedImage | UnusableImage:
         decoder = self._idle.get()
         try:
             decoder = decoder or _Decoder()

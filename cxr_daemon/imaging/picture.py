@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from cxr_daemon.domain.verdict import Picture
+from cxr_daemon.domain.pictures import MIN_SIDE, DecodedImage
 from cxr_daemon.errors import UnusableImage
-from cxr_daemon.imaging import MIN_SIDE, greyscale, pixels
+from cxr_daemon.imaging import greyscale, pixels
 from cxr_daemon.imaging.dicomfile import HEADER_BYTES, is_raster, read_header
+from cxr_daemon.imaging.fingerprint import DIGEST_SIDE, digest_of, fingerprint, halvings_to
 
 _FINE_SIDE = 600
 """Pixels that are decoded anyway are kept this fine: it costs little, and holds the score closer to the full one's."""
@@ -19,7 +20,7 @@ _FINE_SIDE = 600
 Image.MAX_IMAGE_PIXELS = None  # `max_pixels` is checked instead, with a clearer message
 
 
-def render(path: Path, side: int, max_pixels: int) -> Picture:
+def render(path: Path, side: int, max_pixels: int) -> DecodedImage:
     try:
         return (_raster if is_raster(path) else _dicom)(path, side, max_pixels)
     except UnusableImage:
@@ -30,7 +31,7 @@ def render(path: Path, side: int, max_pixels: int) -> Picture:
         raise UnusableImage("undecodable", f"the pixel data is damaged ({type(error).__name__})") from error
 
 
-def _dicom(path: Path, side: int, max_pixels: int) -> Picture:
+def _dicom(path: Path, side: int, max_pixels: int) -> DecodedImage:
     with path.open("rb") as file:
         dataset, stream = read_header(file)
         rows, columns = dataset.get("Rows") or 0, dataset.get("Columns") or 0
@@ -44,21 +45,25 @@ def _dicom(path: Path, side: int, max_pixels: int) -> Picture:
     _check_size(rows, columns, max_pixels)
     if int(dataset.get("NumberOfFrames") or 1) > 1:
         raise UnusableImage("multi_frame", f"the image has {dataset.NumberOfFrames} frames, not one")
-    stored = pixels.stored_values(dataset, data, encapsulated, _halvings((rows, columns), side))
-    return greyscale.display(dataset, _reduced(stored, side))
+    stored = pixels.stored_values(dataset, data, encapsulated, halvings_to(max(side, DIGEST_SIDE), (rows, columns)))
+    digest = digest_of(stored, (rows, columns), dataset.get("BitsStored") or dataset.BitsAllocated)
+    reduced = _reduced(stored, side)
+    return DecodedImage(greyscale.display(dataset, reduced), fingerprint(digest, reduced))
 
 
-def _raster(path: Path, side: int, max_pixels: int) -> Picture:
+def _raster(path: Path, side: int, max_pixels: int) -> DecodedImage:
     with Image.open(path, formats=("PNG", "JPEG")) as image:
         _check_size(image.height, image.width, max_pixels)
         image.draft("L", (max(side, _FINE_SIDE),) * 2)
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith("I"):
-            return greyscale.stretch(_reduced(np.asarray(image), side))
-        if not image.has_transparency_data:
-            return _reduced(np.asarray(image.convert("L")), side)
-        on_black = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
-        return _reduced(np.asarray(on_black.convert("L")), side)
+            picture = greyscale.stretch(_reduced(np.asarray(image), side))
+        elif image.has_transparency_data:
+            on_black = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
+            picture = _reduced(np.asarray(on_black.convert("L")), side)
+        else:
+            picture = _reduced(np.asarray(image.convert("L")), side)
+    return DecodedImage(picture, fingerprint(digest_of(picture, (picture.shape[0], picture.shape[1]), 8), picture))
 
 
 def _check_size(rows: int, columns: int, max_pixels: int) -> None:
@@ -68,15 +73,11 @@ def _check_size(rows: int, columns: int, max_pixels: int) -> None:
         raise UnusableImage("too_small", f"the picture is {columns} x {rows}; each side needs {MIN_SIDE} pixels")
 
 
-def _halvings(shape: tuple[int, ...], side: int) -> int:
-    return max((min(shape) // side).bit_length() - 1, 0)
-
-
 def _reduced(values: NDArray[Any], side: int) -> NDArray[Any]:
     """Averaging integers in twos is OpenCV's quickest path, and leaves the tables a small picture to work on."""
     if values.itemsize > 2 or values.dtype == np.int8:
         values = values.astype(np.float32)
-    for _ in range(_halvings(values.shape, max(side, _FINE_SIDE))):
+    for _ in range(halvings_to(max(side, _FINE_SIDE), values.shape)):
         rows, columns = values.shape[0] // 2, values.shape[1] // 2
         values = cv2.resize(values[: 2 * rows, : 2 * columns], (columns, rows), interpolation=cv2.INTER_AREA)
     return values

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from cxr_daemon.domain.pictures import MIN_SIDE
 from cxr_daemon.domain.verdict import Outcome, Picture, Verdict
 from cxr_daemon.errors import ModelError
 from cxr_daemon.inference import scoring
@@ -17,10 +18,9 @@ from cxr_daemon.inference.views import frame
 
 Outputs = Mapping[str, Array]
 
-_LEAST_SIDE = 96
 _LEAST_RANGE = 12
 _REASONS = {
-    "too_small": f"the image is under {_LEAST_SIDE} pixels wide or high",
+    "too_small": f"the image is under {MIN_SIDE} pixels wide or high",
     "blank": "the image is blank",
     "rotated": "the image looks like a chest that is rotated or upside down",
     "negative": "the image looks like a chest shown as a negative",
@@ -100,6 +100,6 @@ def member_logits(manifest: Manifest, outputs: Outputs) -> Array:
 
 
 def _plain_fault(picture: Picture) -> str | None:
-    if min(picture.shape) < _LEAST_SIDE:
+    if min(picture.shape) < MIN_SIDE:
         return "too_small"
     return "blank" if np.ptp(picture) < _LEAST_RANGE else None

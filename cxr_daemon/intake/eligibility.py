@@ -7,9 +7,9 @@ from datetime import date, timedelta
 from pydicom import uid
 
 from cxr_daemon.config.eligibility import Eligibility
+from cxr_daemon.domain.pictures import MIN_SIDE
 from cxr_daemon.domain.records import PRODUCT, Header, words
 from cxr_daemon.domain.verdict import Outcome, Verdict
-from cxr_daemon.imaging import MIN_SIDE
 
 RADIOGRAPHS = (
     uid.ComputedRadiographyImageStorage,

@@ -4,6 +4,7 @@ import re
 import uuid
 from datetime import date
 
+from pydicom import uid
 from pydicom.dataset import Dataset
 from pydicom.multival import MultiValue
 from pydicom.sequence import Sequence
@@ -26,7 +27,10 @@ _COPIED = {
     "series_description": "SeriesDescription",
     "intent": "PresentationIntentType",
     "manufacturer": "Manufacturer",
+    "photometric": "PhotometricInterpretation",
+    "patient_orientation": "PatientOrientation",
 }
+_MAX_SOURCES = 16
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _YEARS_IN = {"D": 1 / 365.25, "W": 7 / 365.25, "M": 1 / 12, "Y": 1, "": 1}
 
@@ -40,7 +44,7 @@ def header_of(dataset: Dataset, sop_class_uid: str = "", sop_instance_uid: str =
         copied[name] = copied[name] or f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, name + instance).int}"
     birth_date, study_date = _date(dataset, "PatientBirthDate"), _date(dataset, "StudyDate")
     sex, offset = _text(dataset, "PatientSex").upper(), _text(dataset, "TimezoneOffsetFromUTC")
-    sides = [_text(dataset, keyword) for keyword in ("Rows", "Columns")]
+    rows, columns = _count(dataset, "Rows"), _count(dataset, "Columns")
     return Header(
         **copied,
         birth_date=birth_date,
@@ -52,8 +56,37 @@ def header_of(dataset: Dataset, sop_class_uid: str = "", sop_instance_uid: str =
         view=_text(dataset, "ViewPosition") or _meaning(dataset, "ViewCodeSequence"),
         device=_text(dataset, "StationName") or _text(dataset, "ManufacturerModelName"),
         age=_age(_text(dataset, "PatientAge"), birth_date, study_date),
-        short_side=min(int(side) if side.isdecimal() else 0 for side in sides),
+        short_side=min(rows, columns),
+        rows=rows,
+        columns=columns,
+        is_derived=_is_derived(dataset, copied["sop_class_uid"]),
+        source_uids=_source_uids(dataset),
     )
+
+
+def _is_derived(dataset: Dataset, sop_class_uid: str) -> bool:
+    image_type = _text(dataset, "ImageType").upper()
+    is_capture = f"{sop_class_uid}.".startswith(f"{uid.SecondaryCaptureImageStorage}.")
+    return is_capture or "DERIVED" in image_type or "SECONDARY" in image_type
+
+
+def _source_uids(dataset: Dataset) -> tuple[str, ...]:
+    items = _items(dataset, "SourceImageSequence")[:_MAX_SOURCES]
+    return tuple(filter(None, (_text(item, "ReferencedSOPInstanceUID") for item in items)))
+
+
+def _count(dataset: Dataset, keyword: str) -> int:
+    text = _text(dataset, keyword)
+    if text.isdecimal():
+        return int(text)
+    return 0
+
+
+def _items(dataset: Dataset, keyword: str) -> list[Dataset]:
+    items = _value(dataset, keyword)
+    if isinstance(items, Sequence):
+        return list(items)
+    return []
 
 
 def _value(dataset: Dataset, keyword: str) -> object:

@@ -55,7 +55,7 @@ class FileAnalyser(contextlib.closing["FileAnalyser"]):
         """Results in the order of the paths, with only a few files in work at a time."""
         from cxr_daemon.pipeline.models import load_models
 
-        self.decoders.obey(config.limits)
+        self.decoders.set_limits(config.limits.max_pixels, config.limits.decode_timeout_s)
         models = load_models(config.model.model_copy(update={"candidate": None}))
         with ThreadPoolExecutor(models.workers) as pool:
             running: deque[Future[Result]] = deque()

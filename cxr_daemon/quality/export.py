@@ -21,7 +21,7 @@ def export_feedback(database: Database, spool: Spool, limits: Limits, folder: Pa
     judged, patients, rows = statistics.judged(database), dict[tuple[str, str], int](), []
     try:
         with contextlib.closing(DecoderPool(1)) as decoders:
-            decoders.obey(limits)
+            decoders.set_limits(limits.max_pixels, limits.decode_timeout_s)
             for row in (row for row in judged if row.file):
                 with contextlib.suppress(UnusableImage):
                     Image.fromarray(decoders.load(spool.path(row.file))).save(

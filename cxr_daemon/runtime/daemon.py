@@ -117,7 +117,7 @@ class Daemon:
             self._listener.use_tls(config.listener.tls)
         for dispatcher in self._dispatchers:
             dispatcher.stop()
-        self._decoders.obey(config.limits)
+        self._decoders.set_limits(config.limits.max_pixels, config.limits.decode_timeout_s)
         self.config, self._models, self._dispatchers = config, models, dispatchers
 
     def _start(self) -> None:

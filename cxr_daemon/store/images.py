@@ -38,7 +38,7 @@ def to_image(row: Any) -> Image:
         verdict = Verdict(**{**row.verdict, "outcome": Outcome(row.outcome)}, activation=activation)
     return Image(
         row.id,
-        Header(**row.header),
+        Header(**{**row.header, "source_uids": tuple(row.header.get("source_uids", ()))}),
         row.caller,
         row.received_at,
         row.file,

@@ -27,7 +27,7 @@ class WebServer:
     ) -> None:
         # Previews have a decoder of their own, so that browsing never delays a flag.
         self._site = Site(database, spool, config, DecoderPool(1, eager=0))
-        self._site.decoders.obey(config().limits)
+        self._site.decoders.set_limits(config().limits.max_pixels, config().limits.decode_timeout_s)
         web = self._site.web
         settings = uvicorn.Config(
             SecurityMiddleware(create_app(self._site, problem, ready), web),
