@@ -58,6 +58,11 @@ def print_json(value: object) -> None:
     print(json.dumps(value), flush=True)
 
 
+def printable(text: str) -> str:
+    """Replace what a terminal would obey, and not show, with question marks."""
+    return "".join(char if char.isprintable() else "?" for char in text)
+
+
 def print_table(titles: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
     """Cells stay text: neither Rich's markup nor a terminal's escapes get through."""
     from rich import box
@@ -69,9 +74,7 @@ def print_table(titles: Iterable[str], rows: Iterable[Iterable[object]]) -> None
         *(Column(title, overflow="fold") for title in titles), box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False
     )
     for row in rows:
-        table.add_row(
-            *(Text("".join(c if c.isprintable() else "?" for c in str("" if cell is None else cell))) for cell in row)
-        )
+        table.add_row(*(Text(printable(str("" if cell is None else cell))) for cell in row))
     Console(width=None if sys.stdout.isatty() else 240).print(table)
 
 

@@ -1,17 +1,43 @@
 """Testing the model on a site's own images."""
 
 import dataclasses
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cxr_daemon.cli.common import DEFAULT_CONFIG, AsJson, ConfigFile, audit, print_json, site, with_progress
+from cxr_daemon.cli.common import DEFAULT_CONFIG, AsJson, ConfigFile, audit, print_json, printable, site, with_progress
+from cxr_daemon.errors import LabelError
 
 if TYPE_CHECKING:
     from cxr_daemon.quality.validation import Case
 
 app = typer.Typer()
+
+
+@app.command()
+def label_reports(
+    reports: Annotated[Path, typer.Argument(help="A CSV with the columns accession and report.", readable=False)],
+    as_json: AsJson = False,
+    phrases: Annotated[Path | None, typer.Option(help="A TOML file of your own phrases.")] = None,
+) -> None:
+    """Say which findings each report affirms, denies or doubts."""
+    from cxr_daemon.quality.report_table import read_reports
+    from cxr_daemon.quality.reports import Labeller
+
+    labeller = Labeller(phrases)
+    rows = list(read_reports(reports))  # so that a bad row stops the command before it prints anything
+    if not rows:
+        raise LabelError(f"{reports} has no rows under its header")
+    labelled = ((row["accession"], labeller.label(row["report"])) for _, row in rows)
+    if as_json:
+        for accession, labels in labelled:
+            print(json.dumps({"accession": accession, **labels.as_json()}))
+        return
+    for accession, labels in labelled:
+        print(printable(f"{accession}: {labels.in_words()}"))
+    print("\nThese labels are machine-made. Add --json for the sentence behind each.")
 
 
 @app.command()
