@@ -2,13 +2,15 @@ import argparse
 import json
 from pathlib import Path
 
-from benchmarks import interfaces, pipelines, resources, scale
+from benchmarks import interfaces, patches, pipelines, resources, scale
 from benchmarks.rig import Rig
 
 PARTS = {
     part.__name__: part
     for part in (
         pipelines.compare,
+        patches.patches,
+        patches.look_ahead,
         resources.steadiness,
         resources.memory,
         scale.million,

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import threading
 import traceback
 from pathlib import Path
 
@@ -18,6 +19,12 @@ def configure(level: str = "info") -> None:
     # Libraries quote headers, addresses of pages and SQL values. Their failures reach us as errors and events.
     logging.getLogger().addHandler(logging.NullHandler())
     logging.captureWarnings(True)
+    threading.excepthook = _log_thread_failure
+
+
+def _log_thread_failure(failure: threading.ExceptHookArgs) -> None:
+    """Log an error that ends a library's thread, which Python would print as a raw traceback."""
+    structlog.get_logger().error("thread_failed", **describe(failure.exc_value or failure.exc_type()))
 
 
 def describe(error: BaseException) -> dict[str, object]:

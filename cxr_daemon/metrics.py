@@ -18,6 +18,8 @@ for _reason in (
     "called",
     "busy",
     "tls",
+    "protocol",
+    "syntax",
     "disk",
     "database",
     "internal",

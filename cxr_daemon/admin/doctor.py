@@ -12,7 +12,6 @@ from pathlib import Path
 
 from cryptography import x509
 
-from cxr_daemon import tcp
 from cxr_daemon.admin.destinations import probe_all
 from cxr_daemon.config.base import ClientTls, ServerTls
 from cxr_daemon.config.loading import check_references, sections
@@ -20,6 +19,7 @@ from cxr_daemon.config.settings import Config
 from cxr_daemon.errors import CxrError
 from cxr_daemon.imaging.decoders import DecoderPool
 from cxr_daemon.pipeline.models import load_models
+from cxr_daemon.protocols import tcp
 from cxr_daemon.store import statistics
 from cxr_daemon.store.database import SQLITE_FILE, Database
 from cxr_daemon.store.opening import format_note

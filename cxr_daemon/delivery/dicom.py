@@ -4,14 +4,13 @@ import io
 from typing import Any
 
 from pydicom import dcmread, uid
-from pynetdicom import build_context, evt
+from pynetdicom import build_context
 from pynetdicom.association import Association
 
-from cxr_daemon import dicom_transport
 from cxr_daemon.config.destinations import DicomDestination
-from cxr_daemon.dicom_transport import VERIFICATION
 from cxr_daemon.domain.records import Message
 from cxr_daemon.errors import DeliveryError, DeliveryRefused
+from cxr_daemon.protocols.associations import VERIFICATION, Peer, application_entity, associate
 
 SOP_CLASSES = {
     "sr": uid.Comprehensive3DSRStorage,
@@ -25,8 +24,9 @@ _SYNTAXES: list[Any] = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
 class DicomSender:
     def __init__(self, destination: DicomDestination, ae_title: str) -> None:
         self._destination = destination
-        self._entity = dicom_transport.application_entity(ae_title, destination.timeout_s)
-        self._tls = (destination.tls.context(), destination.host) if destination.tls else None
+        self._entity = application_entity(ae_title, destination.timeout_s)
+        tls = destination.tls.context() if destination.tls else None
+        self._peer = Peer(destination.host, destination.port, destination.ae_title, tls)
         self._association: Association | None = None
         self._proposed: set[uid.UID] = set()
 
@@ -79,29 +79,11 @@ class DicomSender:
 
     def _associate(self, sop_classes: set[uid.UID]) -> Association:
         self.close()
-        destination, connected = self._destination, []
-
-        def on_connect(event: evt.Event) -> None:
-            dicom_transport.tune(event.assoc, destination.timeout_s)
-            connected.append(True)
-
+        contexts = [build_context(name, _SYNTAXES) for name in sorted(sop_classes)]
         try:
-            association = self._entity.associate(
-                destination.host,
-                destination.port,
-                [build_context(name, _SYNTAXES) for name in sorted(sop_classes)],
-                destination.ae_title,
-                tls_args=self._tls,
-                evt_handlers=[(evt.EVT_CONN_OPEN, on_connect)],
-            )
-        except OSError as error:
-            raise self._error(error.strerror or "cannot connect") from error
-        if association.is_rejected:
-            answer: Any = association.acceptor.primitive
-            raise self._error(f"the association was rejected: {answer.reason_str}")
-        if not association.is_established and not association.rejected_contexts:
-            unreached = "cannot connect" + (", or its certificate is not trusted" if self._tls else "")
-            raise self._error("the association request got no answer, or was aborted" if connected else unreached)
+            association = associate(self._entity, self._peer, contexts)
+        except ConnectionError as error:
+            raise self._error(str(error)) from error
         self._association, self._proposed = association, sop_classes
         return association
 

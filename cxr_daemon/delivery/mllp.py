@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from cxr_daemon.config.destinations import Hl7Destination
 from cxr_daemon.domain.records import Message
 from cxr_daemon.errors import DeliveryError, DeliveryRefused
-from cxr_daemon.tcp import acknowledge_at_once
+from cxr_daemon.protocols.tcp import acknowledge_at_once
 
 START, END = b"\x0b", b"\x1c\r"
 MAX_ANSWER = 1 << 20

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from pynetdicom import evt
 
-from cxr_daemon import dicom_transport
 from cxr_daemon.delivery.dicom import SOP_CLASSES
 from cxr_daemon.delivery.mllp import frame, read_frames
 from cxr_daemon.errors import DeliveryError
+from cxr_daemon.protocols import associations, pynetdicom_patches
 
 HOST = "127.0.0.1"
 
@@ -32,11 +32,11 @@ def free_port() -> int:
 class Pacs:
     def __init__(self, port: int = 0, tls: ssl.SSLContext | None = None) -> None:
         self.arrivals: list[Arrival] = []
-        self._entity = dicom_transport.application_entity("PACS", 30)
-        for sop_class in (dicom_transport.VERIFICATION, *SOP_CLASSES.values()):
+        self._entity = associations.application_entity("PACS", 30)
+        for sop_class in (associations.VERIFICATION, *SOP_CLASSES.values()):
             self._entity.add_supported_context(sop_class, ["1.2.840.10008.1.2.1", "1.2.840.10008.1.2"])
         handlers: Any = [
-            (evt.EVT_CONN_OPEN, lambda event: dicom_transport.tune(event.assoc, 30)),
+            (evt.EVT_CONN_OPEN, lambda event: pynetdicom_patches.patch(event.assoc, 30)),
             (evt.EVT_C_STORE, self.store),
         ]
         server = self._entity.start_server((HOST, port), block=False, ssl_context=tls, evt_handlers=handlers)

@@ -10,11 +10,11 @@ from pydicom import uid
 from pydicom.dataset import Dataset, FileMetaDataset
 from pynetdicom import build_context, evt
 
-from cxr_daemon import dicom_transport
 from cxr_daemon.demo.receivers import HOST
 from cxr_daemon.errors import CxrError
 from cxr_daemon.imaging import load_picture
 from cxr_daemon.imaging.dicomfile import is_raster
+from cxr_daemon.protocols import associations, pynetdicom_patches
 
 CALLER = "DEMO"
 
@@ -70,8 +70,8 @@ def from_file(path: Path) -> Dataset:
 def store(dataset: Dataset, port: int, caller: str = CALLER, **options: Any) -> Dataset:
     """C-STORE to a daemon on loopback. Returns the status, which is empty if there was no answer."""
     context = build_context(dataset.SOPClassUID, dataset.file_meta.TransferSyntaxUID)
-    handlers: Any = [(evt.EVT_CONN_OPEN, lambda event: dicom_transport.tune(event.assoc, 30))]
-    association = dicom_transport.application_entity(caller, 30).associate(
+    handlers: Any = [(evt.EVT_CONN_OPEN, lambda event: pynetdicom_patches.patch(event.assoc, 30))]
+    association = associations.application_entity(caller, 30).associate(
         HOST, port, [context], "CXRAI", evt_handlers=handlers, **options
     )
     try:

@@ -9,8 +9,8 @@ from pynetdicom.presentation import PresentationContext
 from pynetdicom.service_class import StorageServiceClass
 from pynetdicom.sop_class import uid_to_service_class
 
-from cxr_daemon.dicom_transport import VERIFICATION
 from cxr_daemon.intake.eligibility import RADIOGRAPHS
+from cxr_daemon.protocols.associations import VERIFICATION
 
 LOSSLESS = (
     uid.ExplicitVRLittleEndian,
@@ -35,6 +35,18 @@ def accepted(proposed: Iterable[PresentationContext]) -> list[PresentationContex
     detail. Classes that we only ignore are taken in any syntax, so that a PACS can route whole studies.
     """
     return _accepted(tuple((context.abstract_syntax, tuple(context.transfer_syntax)) for context in proposed))
+
+
+def refusal(proposed: list[PresentationContext], agreed: list[PresentationContext]) -> str | None:
+    """Say why a caller cannot send what it came to send. Contexts that it can do without are no refusal."""
+    classes = {context.abstract_syntax for context in agreed}
+    for context in proposed:
+        if context.abstract_syntax in RADIOGRAPHS and context.abstract_syntax not in classes:
+            syntaxes = ", ".join(context.transfer_syntax[:4])
+            return f"{context.abstract_syntax.name} is offered only in unsupported transfer syntaxes: {syntaxes}"
+    if not agreed:
+        return "no presentation context is for storage or verification in a supported transfer syntax"
+    return None
 
 
 @functools.lru_cache(32)

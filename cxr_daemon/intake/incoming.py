@@ -1,22 +1,27 @@
 """An object on its way from the network to the spool."""
 
 import contextlib
-import io
 import os
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import structlog
 from pydicom.dataset import FileMetaDataset
 from pynetdicom.dsutils import encode_file_meta
 
+from cxr_daemon import metrics
 from cxr_daemon.config.settings import Limits
 from cxr_daemon.imaging.dicomfile import HEADER_BYTES
 from cxr_daemon.intake.eligibility import RADIOGRAPHS
+from cxr_daemon.protocols.pynetdicom_patches import DataSetSink
 from cxr_daemon.store.spool import Spool, sync
 
+log = structlog.get_logger()
 
-class Incoming(io.BytesIO):
+
+class Incoming(DataSetSink):
     """Takes the place of pynetdicom's buffer for a data set, and writes straight to a file.
 
     Trouble is kept for the C-STORE response, which can go only when the sender has finished.
@@ -79,3 +84,30 @@ class Incoming(io.BytesIO):
 
     def _note(self, error: OSError) -> None:
         self.trouble = f"cannot write the image: {error.strerror}"
+
+
+class Transfers:
+    """The objects of one association that have begun to arrive and have not been answered yet."""
+
+    def __init__(self, open_incoming: Callable[[FileMetaDataset], Incoming]) -> None:
+        self._open_incoming = open_incoming
+        self._started: dict[Incoming, float] = {}
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._started)
+
+    def begin(self, meta: FileMetaDataset) -> Incoming:
+        incoming = self._open_incoming(meta)
+        self._started[incoming] = time.perf_counter()
+        return incoming
+
+    def finish(self, incoming: Incoming) -> None:
+        incoming.finish()
+        metrics.STAGE.labels("receive").observe(time.perf_counter() - self._started.pop(incoming))
+
+    def abandon(self, caller: str) -> None:
+        """Remove what is left when the association has ended."""
+        for incoming in list(self._started):
+            incoming.finish()
+            log.warning("image_cut_short", caller=caller, bytes=incoming.size)

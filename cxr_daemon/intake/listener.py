@@ -11,19 +11,19 @@ from pathlib import Path
 from typing import Any
 
 import structlog
-from pynetdicom import build_context, evt
+from pynetdicom import evt
 from pynetdicom.association import Association
 from pynetdicom.pdu_primitives import SOPClassCommonExtendedNegotiation
-from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
 
-from cxr_daemon import dicom_transport, metrics
+from cxr_daemon import logs, metrics
 from cxr_daemon.config.base import ServerTls
 from cxr_daemon.config.settings import Config
 from cxr_daemon.errors import ConfigError
 from cxr_daemon.intake import contexts
-from cxr_daemon.intake.connection import GREETING_TIMEOUT, Lobby, Spooler, greet
-from cxr_daemon.intake.incoming import Incoming
+from cxr_daemon.intake.incoming import Incoming, Transfers
 from cxr_daemon.intake.receiver import receive, refuse
+from cxr_daemon.intake.waiting import REQUEST_TIMEOUT, WaitingConnections, open_stream
+from cxr_daemon.protocols import associations, pynetdicom_patches
 from cxr_daemon.store.database import Database
 from cxr_daemon.store.spool import Spool
 
@@ -36,14 +36,7 @@ REJECTIONS = {
     "called": ((1, 1, 7), "the called AE title is not ours"),
     "busy": ((2, 3, 2), "max_associations is reached, or the daemon is stopping"),
 }
-
-
-class _Server(ThreadedAssociationServer):
-    request_queue_size = 128
-    daemon_threads = True
-
-    def service_actions(self) -> None:
-        """pynetdicom runs a full garbage collection here, which would stall the images in work."""
+_STORAGE_SERVICE = "1.2.840.10008.4.2"
 
 
 class Listener:
@@ -53,23 +46,21 @@ class Listener:
         """`on_whole` hears of each wanted file as it is synced, so that decoding need not wait for the disk."""
         self._on_whole = on_whole
         self._database, self._spool, self._config = database, spool, config
-        self._admitted: dict[Association, Spooler] = {}
-        self._lock, self._lobby = threading.Lock(), Lobby()
+        self._waiting = WaitingConnections()
+        self._admitted: dict[Association, Transfers] = {}
+        self._lock = threading.Lock()
         self._stopping = False
         self._tls: ssl.SSLContext | None = None
         settings = config().listener
-        entity = dicom_transport.application_entity(settings.ae_title, GREETING_TIMEOUT)
+        entity = associations.application_entity(settings.ae_title, REQUEST_TIMEOUT)
         entity.maximum_associations = 1 << 30  # `_admit` counts, and counts only real callers
+        entity.add_supported_context(associations.VERIFICATION)
         try:
-            self._server = entity.make_server(
-                (settings.host, settings.port),
-                contexts=[build_context(dicom_transport.VERIFICATION, list(contexts.LOSSLESS[:1]))],
-                server_class=_Server,
-                request_handler=self._handler_class(),
+            self._server = pynetdicom_patches.Server.listening(
+                entity, (settings.host, settings.port), self._on_connection
             )
         except OSError as error:
             raise ConfigError(f"cannot listen on {settings.host}:{settings.port}: {error.strerror}") from error
-        entity._servers.append(self._server)
 
     def use_tls(self, tls: ServerTls | None) -> None:
         self._tls = tls.context() if tls else None
@@ -85,97 +76,111 @@ class Listener:
         self._server.shutdown()
         deadline = time.monotonic() + timeout
         while self._admitted and time.monotonic() < deadline:
-            for association, spooler in list(self._admitted.items()):
-                if (
-                    not spooler.busy
-                    and association.dul._idle_timer.remaining < (association.network_timeout or 0) - 0.5
-                ):
+            for association, transfers in list(self._admitted.items()):
+                if not transfers.busy and pynetdicom_patches.idle_seconds(association) > 0.5:
                     association.abort()
             time.sleep(0.02)
 
     def close(self) -> None:
         self._server.server_close()
 
-    def _handler_class(self) -> type[RequestHandler]:
-        listener = self
-
-        class Handler(RequestHandler):
-            def handle(self) -> None:
-                with self.request as accepted, listener._lobby.holding(accepted) as leave_lobby:
-                    if connection := greet(accepted, listener._tls, self.client_address[0]):
-                        with connection as self.request:
-                            association = self._create_association()
-                            association.bind(evt.EVT_ACCEPTED, lambda _: leave_lobby())
-                            listener._serve(association)
-
-        return Handler
+    def _on_connection(self, connection: pynetdicom_patches.Connection) -> None:
+        accepted, address = connection.request, connection.client_address[0]
+        self._waiting.add(accepted)
+        try:
+            if stream := open_stream(accepted, self._tls):
+                with stream:
+                    association = connection.new_association(stream)
+                    association.bind(evt.EVT_ACCEPTED, lambda _: self._waiting.discard(accepted))
+                    self._serve(association)
+        except ssl.SSLError as error:
+            _log_refusal("tls", f"TLS failed: {error.reason}", address)
+        except OSError:
+            pass  # the peer has gone, or never said anything
+        except Exception as error:  # noqa: BLE001 - socketserver would print its message, which may quote the peer
+            _log_refusal("protocol", "the request cannot be negotiated", address, **logs.describe(error))
+        finally:
+            self._waiting.discard(accepted)
+            accepted.close()
 
     def _serve(self, association: Association) -> None:
-        spooler = Spooler(association, lambda meta: Incoming(self._spool, self._config().limits, meta, self._on_whole))
+        transfers = Transfers(lambda meta: Incoming(self._spool, self._config().limits, meta, self._on_whole))
+        caller = association.requestor
+
+        def on_fault(reason: str) -> None:
+            _log_refusal("protocol", reason, caller.address, caller=caller.ae_title)
+
         association.network_timeout = self._config().listener.idle_timeout_s
         association.network_timeout_response = "A-RELEASE"
-        association.bind(evt.EVT_REQUESTED, self._on_request, [spooler])
-        association.bind(evt.EVT_SOP_COMMON, _as_storage)
-        association.bind(evt.EVT_C_STORE, self._on_store, [spooler])
-        association.dul.daemon = True
+        association.bind(evt.EVT_REQUESTED, self._on_request, [transfers])
+        association.bind(evt.EVT_SOP_COMMON, _serve_unlisted_classes_as_storage)
+        association.bind(evt.EVT_ACCEPTED, _log_refused_classes)
+        association.bind(evt.EVT_C_STORE, self._on_store, [transfers])
         try:
-            dicom_transport.tune(association, association.network_timeout)
+            pynetdicom_patches.patch(association, association.network_timeout, on_fault, transfers.begin)
             association.run_reactor()
-        except OSError:
-            pass  # the peer has gone already
         finally:
             self._admitted.pop(association, None)
-            spooler.close()
+            transfers.abandon(caller.ae_title)
 
-    def _on_request(self, event: evt.Event, spooler: Spooler) -> None:
+    def _on_request(self, event: evt.Event, transfers: Transfers) -> None:
         association = event.assoc
         request: Any = association.requestor.primitive
-        address = association.requestor.address
-        if kind := self._admit(association, spooler, request.calling_ae_title.strip(), request.called_ae_title.strip()):
+        if kind := self._admit(association, transfers, request.calling_ae_title, request.called_ae_title):
             codes, reason = REJECTIONS[kind]
-            metrics.REFUSALS.labels(kind).inc()
-            log.warning("association_refused", caller=request.calling_ae_title, address=address, reason=reason)
+            _log_refusal(kind, reason, association.requestor.address, caller=request.calling_ae_title)
             association.acse.send_reject(*codes)
             association.kill()
         else:  # until here only Verification is on offer, so an error above lets no image in
             association.acceptor.supported_contexts = contexts.accepted(request.presentation_context_definition_list)
 
-    def _admit(self, association: Association, spooler: Spooler, caller: str, called: str) -> str | None:
+    def _admit(self, association: Association, transfers: Transfers, caller: str, called: str) -> str | None:
+        """Count the association in, or return the key in REJECTIONS that says why not."""
         config = self._config()
         if caller not in config.listener.allowed_callers:
             return "caller"
         networks = config.listener.caller_addresses.get(caller)
         address = ipaddress.ip_address(association.requestor.address)
-        if networks is not None and not any(
-            (getattr(address, "ipv4_mapped", None) or address) in net for net in networks
-        ):
+        address = getattr(address, "ipv4_mapped", None) or address
+        if networks is not None and not any(address in network for network in networks):
             return "address"
         if called != config.listener.ae_title:
             return "called"
         with self._lock:
             if self._stopping or len(self._admitted) >= config.limits.max_associations:
                 return "busy"
-            self._admitted[association] = spooler
+            self._admitted[association] = transfers
         return None
 
-    def _on_store(self, event: evt.Event, spooler: Spooler) -> Any:
+    def _on_store(self, event: evt.Event, transfers: Transfers) -> Any:
         request: Any = event.request
-        incoming, caller = request.DataSet, event.assoc.requestor.ae_title.strip()
+        incoming, caller = request.DataSet, event.assoc.requestor.ae_title
         if not isinstance(incoming, Incoming):
             return refuse("unreadable", "the request has no data set", caller)
         try:
             uids = str(request.AffectedSOPClassUID), str(request.AffectedSOPInstanceUID)
             return receive(self._database, self._config(), incoming, caller, uids)
         finally:
-            spooler.finish(incoming)
-            event.assoc.dul._idle_timer.restart()
+            transfers.finish(incoming)
+            pynetdicom_patches.restart_idle_timer(event.assoc)
 
 
-def _as_storage(event: evt.Event) -> dict[Any, SOPClassCommonExtendedNegotiation]:
+def _log_refusal(kind: str, reason: str, address: str, **fields: object) -> None:
+    metrics.REFUSALS.labels(kind).inc()
+    log.warning("association_refused", address=address, reason=reason, **fields)
+
+
+def _log_refused_classes(event: evt.Event) -> None:
+    caller: Any = event.assoc.requestor
+    if reason := contexts.refusal(caller.requested_contexts, event.assoc.accepted_contexts):
+        _log_refusal("syntax", reason, caller.address, caller=caller.ae_title)
+
+
+def _serve_unlisted_classes_as_storage(event: evt.Event) -> dict[Any, SOPClassCommonExtendedNegotiation]:
     """Tell pynetdicom which service handles the classes that it does not know."""
     items = {}
     for context in event.assoc.acceptor.supported_contexts:
         if context.abstract_syntax and contexts.is_unlisted(context.abstract_syntax):
             item = items[context.abstract_syntax] = SOPClassCommonExtendedNegotiation()
-            item.sop_class_uid, item.service_class_uid = context.abstract_syntax, "1.2.840.10008.4.2"
+            item.sop_class_uid, item.service_class_uid = context.abstract_syntax, _STORAGE_SERVICE
     return items

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import uvicorn
 
-from cxr_daemon import tcp
 from cxr_daemon.config.settings import Config
 from cxr_daemon.errors import ConfigError
 from cxr_daemon.imaging.decoders import DecoderPool
+from cxr_daemon.protocols import tcp
 from cxr_daemon.store.database import Database
 from cxr_daemon.store.spool import Spool
 from cxr_daemon.web.app import create_app
