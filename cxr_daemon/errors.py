@@ -17,6 +17,10 @@ class EngineUnavailable(ModelError):
     """A remote engine is away for now; the work waits."""
 
 
+class EngineFailed(ModelError):
+    """A local engine broke while it ran. The image is not at fault, and after a GPU fault only a new process helps."""
+
+
 class StoreError(CxrError):
     """The database or the spool cannot be used, perhaps only for now."""
 

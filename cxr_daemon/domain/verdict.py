@@ -30,6 +30,8 @@ class Verdict:
     """The bundle, as `name/version`."""
     score: float | None = None
     threshold: float | None = None
+    threshold_rule: str | None = None
+    """The name of the site's rule that gave the threshold, if one did."""
     label: str | None = None
     """The suspected class; None unless flagged."""
     probabilities: dict[str, float] | None = None

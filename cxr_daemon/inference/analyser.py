@@ -1,6 +1,7 @@
 """The one path from pictures to verdicts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,20 +13,37 @@ from cxr_daemon.inference.activation import activation_map
 from cxr_daemon.inference.bundle import Bundle
 from cxr_daemon.inference.engine import Engine
 from cxr_daemon.inference.features import describe
-from cxr_daemon.inference.manifest import CHECK_CLASSES, Manifest
-from cxr_daemon.inference.pixels import SIDE, Array, Prepared, prepare
+from cxr_daemon.inference.findings import Outputs, find_findings
+from cxr_daemon.inference.manifest import Network
+from cxr_daemon.inference.pixel_check import PixelCheck
+from cxr_daemon.inference.pixels import Array, Prepared, prepare, prepare_part
 from cxr_daemon.inference.views import frame
 
-Outputs = Mapping[str, Array]
-
 _LEAST_RANGE = 12
+_FINE_ENOUGH = 0.7
+"""A chest with this share of the pixels that the networks take is not worth decoding again."""
 _REASONS = {
     "too_small": f"the image is under {MIN_SIDE} pixels wide or high",
+    "small_chest": f"the chest in the image is under {MIN_SIDE} pixels wide or high",
     "blank": "the image is blank",
     "rotated": "the image looks like a chest that is rotated or upside down",
     "negative": "the image looks like a chest shown as a negative",
     "not_frontal_chest": "the image does not look like a frontal chest X-ray",
+    "partial_chest": "the image looks like part of a chest, with much of the lungs cut off",
+    "overlay": "the image looks like a chest under a heat map or another overlay",
 }
+
+
+@dataclass(frozen=True)
+class Context:
+    """What is known of a picture besides its pixels."""
+
+    patient_orientation: str = ""
+    """The header's Patient Orientation, such as L\\F."""
+    threshold: float | None = None
+    """The threshold for this picture, in place of the analyser's."""
+    decode: Callable[[int], Picture] | None = None
+    """Decodes the same image again, reduced to no less than the given shorter side. It is called for a small chest."""
 
 
 class Analyser:
@@ -37,19 +55,26 @@ class Analyser:
 
     def warm_up(self) -> None:
         """Take a made-up picture through every step, so that the first real one is as quick as the rest."""
-        picture = np.random.default_rng(0).integers(0, 256, (2 * SIDE, 2 * SIDE), dtype=np.uint8)
-        prepared = prepare(picture)
+        side = self._manifest.side
+        picture = np.random.default_rng(0).integers(0, 256, (2 * side, 2 * side), dtype=np.uint8)
+        prepared = prepare(picture, side)
         for _ in range(2):  # ONNX Runtime plans its memory on the second run
             (outputs,) = self._run([prepared])
-        self._score(picture, prepared, outputs)
-        self._activation(prepared, outputs)
+        self._score(picture, prepared, outputs, Context(threshold=0))
 
-    def analyse(self, pictures: Sequence[Picture]) -> list[Verdict]:
-        faults = [_plain_fault(picture) for picture in pictures]
-        usable = [picture for picture, fault in zip(pictures, faults, strict=True) if not fault]
-        prepared = [prepare(picture) for picture in usable]
-        verdicts = map(self._judge, usable, prepared, self._run(prepared))
-        return [self._refuse(fault) if fault else next(verdicts) for fault in faults]
+    def analyse(self, pictures: Sequence[Picture], contexts: Sequence[Context] | None = None) -> list[Verdict]:
+        """Give a verdict for each picture. `contexts`, if given, has one for each picture too."""
+        contexts = contexts or [Context()] * len(pictures)
+        verdicts = {}
+        prepared = {}
+        for index, picture in enumerate(pictures):
+            if fault := _plain_fault(picture):
+                verdicts[index] = self._refuse(fault)
+            else:
+                prepared[index] = prepare(picture, self._manifest.side)
+        for index, outputs in zip(prepared, self._run(list(prepared.values())), strict=True):
+            verdicts[index] = self._judge(pictures[index], prepared[index], outputs, contexts[index])
+        return [verdicts[index] for index in range(len(pictures))]
 
     def _run(self, prepared: Sequence[Prepared]) -> list[Outputs]:
         if not prepared:
@@ -59,44 +84,82 @@ class Analyser:
             raise ModelError(f"the model {self.bundle.id} gave a value that is not a number")
         return [{name: values[index] for name, values in outputs.items()} for index in range(len(prepared))]
 
-    def _judge(self, picture: Picture, prepared: Prepared, outputs: Outputs) -> Verdict:
-        check = scoring.softmax(outputs["check"])
-        if check[0] < self._manifest.frontal_threshold:
-            return self._refuse(CHECK_CLASSES[1 + int(check[1:].argmax())])
-        return self._score(picture, prepared, outputs)
+    def _judge(self, picture: Picture, prepared: Prepared, outputs: Outputs, context: Context) -> Verdict:
+        if closer := self._closer_look(picture, prepared, outputs, context):
+            picture, prepared = closer
+            (outputs,) = self._run([prepared])
+        if fault := _check(outputs).refusal(self._manifest.frontal_threshold):
+            return self._refuse(fault)
+        if closer and _shorter_side(picture, prepared) < MIN_SIDE:
+            return self._refuse("small_chest")
+        return self._score(picture, prepared, outputs, context)
+
+    def _closer_look(
+        self, picture: Picture, prepared: Prepared, outputs: Outputs, context: Context
+    ) -> tuple[Picture, Prepared] | None:
+        """If the chest fills little of the picture, cut it out of a picture that is fine enough for it."""
+        if self._manifest.format < 3:
+            return None  # their pixel checks cannot find a small chest, and their scores must stay as they were
+        side = self._manifest.side
+        chest = _check(outputs).small_chest()
+        if chest:
+            prepared = prepared._replace(box=prepared.box.part(chest))
+        have = _shorter_side(picture, prepared)
+        may_be_reduced = min(picture.shape) >= side
+        if context.decode and may_be_reduced and have < _FINE_ENOUGH * side:
+            picture = context.decode(round(min(picture.shape) * side / have))
+        elif not chest:
+            return None
+        return picture, prepare_part(picture, prepared.box, side)
 
     def _refuse(self, code: str) -> Verdict:
         return Verdict(Outcome.NOT_ANALYSED, reason=_REASONS[code], reason_code=code, model=self.bundle.id)
 
-    def _score(self, picture: Picture, prepared: Prepared, outputs: Outputs) -> Verdict:
+    def _score(self, picture: Picture, prepared: Prepared, outputs: Outputs, context: Context) -> Verdict:
         manifest = self._manifest
-        logits = member_logits(manifest, outputs)
+        logits = member_logits(manifest.members, outputs)
         by_class = scoring.probabilities(logits, manifest.calibration)
         by_member = scoring.calibrated(scoring.log_odds(logits), manifest.calibration)
         score = float(1 - by_class[-1])
-        flagged = score >= self.threshold
+        threshold = self.threshold if context.threshold is None else context.threshold
+        outcome, label, activation = Outcome.NOT_FLAGGED, None, None
+        if score >= threshold:
+            outcome = Outcome.FLAGGED
+            label = scoring.suspected_class(logits, by_class, manifest)
+            activation = self._activation(prepared, outputs)
+        side_at_left = _check(outputs).side_at_left(context.patient_orientation)
         return Verdict(
-            Outcome.FLAGGED if flagged else Outcome.NOT_FLAGGED,
+            outcome,
             model=self.bundle.id,
             score=score,
-            threshold=self.threshold,
-            label=scoring.suspected_class(logits, by_class, manifest) if flagged else None,
+            threshold=threshold,
+            label=label,
             probabilities=dict(zip(manifest.classes, by_class.tolist(), strict=True)),
-            member_scores={m.name: s for m, s in zip(manifest.members, by_member.tolist(), strict=True)},
-            activation=self._activation(prepared, outputs) if flagged else None,
+            member_scores=dict(zip((member.name for member in manifest.members), by_member.tolist(), strict=True)),
+            activation=activation,
             features=describe(picture.shape, prepared, outputs["lungs"]),
+            findings=find_findings(manifest, outputs, outcome == Outcome.FLAGGED, prepared.box, side_at_left),
         )
 
     def _activation(self, prepared: Prepared, outputs: Outputs) -> Picture:
         return activation_map(
-            (outputs[f"{member.name}/maps"], prepared.box.part(frame(member.view, outputs["lungs"])))
+            (member, outputs[f"{member.name}/maps"], prepared.box.part(frame(member.view, outputs["lungs"])))
             for member in self._manifest.members
         )
 
 
-def member_logits(manifest: Manifest, outputs: Outputs) -> Array:
-    """(..., member, class), from an engine's outputs for one picture or for a batch."""
-    return np.stack([outputs[f"{member.name}/logits"] for member in manifest.members], axis=-2)
+def _check(outputs: Outputs) -> PixelCheck:
+    return PixelCheck(outputs["check"], outputs["lungs"])
+
+
+def _shorter_side(picture: Picture, prepared: Prepared) -> float:
+    """Count the picture's own pixels along the shorter side of the part that was prepared."""
+    return min(picture.shape[0] * prepared.box.height, picture.shape[1] * prepared.box.width)
+
+
+def member_logits(members: Sequence[Network], outputs: Outputs) -> Array:
+    """Stack (..., member, class) logits from an engine's outputs for one picture or for a batch."""
+    return np.stack([outputs[f"{member.name}/logits"] for member in members], axis=-2)
 
 
 def _plain_fault(picture: Picture) -> str | None:

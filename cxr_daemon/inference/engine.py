@@ -1,71 +1,84 @@
 """Engines run a bundle's networks on prepared pixels."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Literal, Protocol
 
 import numpy as np
+import structlog
 
 from cxr_daemon.domain.verdict import Picture
-from cxr_daemon.errors import ModelError
+from cxr_daemon.errors import EngineFailed, ModelError
 from cxr_daemon.inference.bundle import Bundle
-from cxr_daemon.inference.manifest import Manifest, View
+from cxr_daemon.inference.manifest import Manifest, Network, View
 from cxr_daemon.inference.pixels import WHOLE, Array
+from cxr_daemon.inference.runtime import Device, Forward, Runtime
+from cxr_daemon.inference.scoring import class_logits, sigmoid
 from cxr_daemon.inference.views import frame, render
 
+log = structlog.get_logger()
+
 Kind = Literal["onnx", "keras"]
-Device = Literal["auto", "cpu", "cuda"]
-Forward = Callable[[Array], Sequence[Array]]
-"""One network: from (batch, size, size, 1) grey levels as floats, to its logits and its maps."""
+
+GPU_BATCH = 8
+"""Every batch on a GPU has this size, since ONNX Runtime plans each convolution again whenever the size changes."""
 
 
 class Engine(Protocol):
     device: str
 
     def run(self, batch: Picture) -> dict[str, Array]:
-        """Every network's outputs for (batch, 224, 224) prepared pixels, batch first. Thread-safe."""
+        """Give every network's outputs for (batch, side, side) prepared pixels, batch first. It is thread-safe."""
         ...
 
 
-class Runtime(Protocol):
-    device: str
-
-    def load(self, stem: Path) -> Forward: ...
-
-
 class LocalEngine:
-    """Runs the scout, then each member on its own view of what the scout found."""
+    """Runs the pixel check, then each member on its own view of the lungs that the check found."""
 
     def __init__(
         self, manifest: Manifest, networks: Mapping[str, Forward], device: str, side_by_side: bool = False
     ) -> None:
         self.device = device
-        self._helpers = ThreadPoolExecutor(len(manifest.members)) if side_by_side else None
         self._manifest = manifest
         self._networks = networks
+        self._threads = ThreadPoolExecutor(len(manifest.members)) if side_by_side else None
 
     def run(self, batch: Picture) -> dict[str, Array]:
-        scout = self._manifest.scout
-        check, lungs = run_scout(self._networks[scout.name], scout.view, batch)
+        try:
+            return self._run(batch)
+        except Exception as error:  # the runtimes' errors share no base class
+            raise EngineFailed(f"inference failed on {self.device}: {error}") from error
+
+    def _run(self, batch: Picture) -> dict[str, Array]:
+        pixel_check, members = self._manifest.pixel_check, self._manifest.members
+        check, lungs = run_pixel_check(self._networks[pixel_check.name], pixel_check.view, batch)
+
+        def run_one(member: Network) -> tuple[Array, Array]:
+            return run_member(self._networks[member.name], member, batch, lungs)
+
+        results = self._threads.map(run_one, members) if self._threads else map(run_one, members)
         outputs = {"check": check, "lungs": lungs}
-        members = self._manifest.members
-        results = (self._helpers.map if self._helpers else map)(
-            lambda member: run_member(self._networks[member.name], member.view, batch, lungs), members
-        )
         for member, (logits, maps) in zip(members, results, strict=True):
             outputs |= {f"{member.name}/logits": logits, f"{member.name}/maps": maps}
         return outputs
 
 
-def run_scout(forward: Forward, view: View, batch: Picture) -> tuple[Array, Array]:
-    """The pixel check's logits, and where the lungs are, 0 to 1."""
+def run_pixel_check(forward: Forward, view: View, batch: Picture) -> tuple[Array, Array]:
+    """Give the pixel check's logits, and a map of where the lungs are, from 0 to 1."""
     check, lungs = forward(as_input([render(pixels, view, WHOLE) for pixels in batch]))
-    return check, 0.5 + 0.5 * np.tanh(lungs[..., 0] / 2)
+    return check, sigmoid(lungs[..., 0])
 
 
-def run_member(forward: Forward, view: View, batch: Picture, lungs: Array) -> Sequence[Array]:
-    return forward(as_input([render(p, view, frame(view, m), m) for p, m in zip(batch, lungs, strict=True)]))
+def run_member(forward: Forward, member: Network, batch: Picture, lungs: Array) -> tuple[Array, Array]:
+    """Give a member's logits for all the classes, and its maps."""
+    views = [
+        render(pixels, member.view, frame(member.view, its_lungs), its_lungs)
+        for pixels, its_lungs in zip(batch, lungs, strict=True)
+    ]
+    logits, maps = forward(as_input(views))
+    if member.findings is None:
+        return logits, maps
+    return class_logits(logits, maps), maps
 
 
 def as_input(views: Sequence[Array]) -> Array:
@@ -73,12 +86,22 @@ def as_input(views: Sequence[Array]) -> Array:
 
 
 def open_engine(bundle: Bundle, kind: Kind = "onnx", device: Device = "auto", threads: int = 0) -> Engine:
-    """Load the bundle's networks. `threads` is for each call; 0 leaves the choice to the runtime."""
+    """Load the bundle's networks. `threads` is for each call; 0 leaves the choice to the runtime.
+
+    With "auto", a GPU is used only if every network both loads and runs on it.
+    """
+    runtime = open_runtime(kind, device, threads)
+    if runtime.device == "cuda":
+        try:
+            return _gpu_engine(bundle, runtime)
+        except ModelError as error:
+            if device == "cuda":
+                raise
+            log.warning("gpu_unusable", reason=str(error))
     members = len(bundle.manifest.members)
     side_by_side = kind == "onnx" and 1 < members <= threads  # small networks gain little from sharing a layer
-    runtime = open_runtime(kind, device, threads // members if side_by_side else threads)
-    networks = {network.name: runtime.load(bundle.path / network.name) for network in bundle.manifest.networks}
-    return LocalEngine(bundle.manifest, networks, runtime.device, side_by_side)
+    runtime = open_runtime(kind, "cpu", threads // members if side_by_side else threads)
+    return LocalEngine(bundle.manifest, _load(bundle, runtime), "cpu", side_by_side)
 
 
 def open_runtime(kind: Kind, device: Device, threads: int) -> Runtime:
@@ -91,3 +114,24 @@ def open_runtime(kind: Kind, device: Device, threads: int) -> Runtime:
     except ImportError as error:
         raise ModelError(f"the keras engine is not installed ({error}): install cxr-daemon[keras]") from error
     return KerasRuntime(device, threads)
+
+
+def _load(bundle: Bundle, runtime: Runtime) -> dict[str, Forward]:
+    return {network.name: runtime.load(bundle.path / network.name) for network in bundle.manifest.networks}
+
+
+def _gpu_engine(bundle: Bundle, runtime: Runtime) -> Engine:
+    networks = {name: _in_fixed_batches(forward) for name, forward in _load(bundle, runtime).items()}
+    engine = LocalEngine(bundle.manifest, networks, "cuda", side_by_side=True)
+    side = bundle.manifest.side
+    engine.run(np.zeros((1, side, side), np.uint8))  # a GPU that the build has no kernels for opens, and fails only now
+    return engine
+
+
+def _in_fixed_batches(forward: Forward) -> Forward:
+    def padded(batch: Array) -> list[Array]:
+        filled = np.pad(batch, [(0, -len(batch) % GPU_BATCH), (0, 0), (0, 0), (0, 0)])
+        parts = [forward(part) for part in np.split(filled, len(filled) // GPU_BATCH)]
+        return [np.concatenate(output)[: len(batch)] for output in zip(*parts, strict=True)]
+
+    return padded

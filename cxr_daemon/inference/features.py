@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from cxr_daemon.inference.pixels import SIDE, Array, Prepared
+from cxr_daemon.inference.pixels import Array, Prepared
 
 
 def describe(shape: tuple[int, ...], prepared: Prepared, lungs: Array) -> dict[str, float]:
@@ -23,7 +23,7 @@ def describe(shape: tuple[int, ...], prepared: Prepared, lungs: Array) -> dict[s
 
 
 def _histogram(pixels: Array) -> dict[str, float]:
-    shares = np.bincount(pixels.ravel(), minlength=256) / SIDE**2
+    shares = np.bincount(pixels.ravel(), minlength=256) / pixels.size
     shadows, highlights = np.searchsorted(np.cumsum(shares), [0.05, 0.95]) / 255
     present = shares[shares > 0]
     return {
@@ -40,6 +40,6 @@ def _detail(grey: Array) -> dict[str, float]:
     energies = {}
     for name in ("fine_detail", "medium_detail", "coarse_detail"):
         smaller = cv2.pyrDown(grey)
-        energies[name] = np.abs(grey - cv2.pyrUp(smaller)).mean() / contrast
+        energies[name] = np.abs(grey - cv2.pyrUp(smaller, dstsize=grey.shape)).mean() / contrast
         grey = smaller
     return energies

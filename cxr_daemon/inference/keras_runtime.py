@@ -15,13 +15,13 @@ import keras
 import numpy as np
 
 from cxr_daemon.errors import ModelError
-from cxr_daemon.inference.engine import Device, Forward
 from cxr_daemon.inference.pixels import Array
+from cxr_daemon.inference.runtime import Device, Forward
 
 _LAYERS = """
     Activation Add Average AveragePooling2D BatchNormalization Concatenate Conv2D Conv2DTranspose Dense
     DepthwiseConv2D Dropout Flatten GlobalAveragePooling2D GlobalMaxPooling2D MaxPooling2D Multiply
-    ReLU Rescaling ZeroPadding2D
+    ReLU Rescaling UpSampling2D ZeroPadding2D
 """
 _ALLOWED_LAYERS = frozenset(_LAYERS.split())
 

@@ -4,11 +4,14 @@ from typing import Annotated, Final, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-FORMAT: Final = 2
+from cxr_daemon.domain.findings import FindingName
+
+FORMAT: Final = 3
 NORMAL = "normal"
 UNSPECIFIED = "other_abnormal"
 CLASSES = ("covid19", "viral_pneumonia", UNSPECIFIED, NORMAL)
-CHECK_CLASSES = ("frontal_chest", "rotated", "negative", "not_frontal_chest")
+CHECK_CLASSES = ("frontal_chest", "rotated", "negative", "not_frontal_chest", "partial_chest", "overlay", "mirrored")
+"""What the pixel check tells apart. Those of formats 1 and 2 know only the first four."""
 NETWORK_SUFFIXES = (".onnx", ".json", ".npz")
 """A network's files: the ONNX graph, and for Keras the layers and their weights."""
 
@@ -24,9 +27,13 @@ class View(Record):
     """How prepared pixels become one network's input."""
 
     size: int = Field(ge=32, le=1024)
+    side: int = Field(default=224, ge=224, le=1024)
+    """The side of the square that the view is cut from."""
     crop: Literal["whole", "centre", "lungs"] = "whole"
     blur: float = Field(default=0, ge=0, le=8)
     equalise: bool = False
+    standardise: bool = False
+    """Give the middle of the view a standard mean and spread, which undoes a change of window."""
     standard_detail: bool = False
     """Give each octave of detail in the lungs a standard strength, which undoes most of a vendor's processing."""
     mask: bool = False
@@ -37,6 +44,10 @@ class View(Record):
 class Network(Record):
     name: Name
     view: View
+    findings: tuple[FindingName, ...] | None = None
+    """If set, the member outputs logits for the abnormal classes, and maps for abnormality and each of these findings.
+    Otherwise it outputs logits and maps for all the classes.
+    """
 
     @property
     def files(self) -> list[str]:
@@ -51,22 +62,40 @@ class Calibration(Record):
     temperature: float = Field(default=1, gt=0)
 
 
+class FindingSettings(Record):
+    """How the members' mean log-odds of a finding become its score, and from which score it is flagged."""
+
+    slope: float = Field(default=1, gt=0)
+    intercept: float = 0
+    threshold: Probability = 0.5
+
+
 class Manifest(Record):
-    format: Literal[1, 2] = FORMAT
+    model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
+
+    format: Literal[1, 2, 3] = FORMAT
     name: Name
     classes: tuple[str, ...]
-    scout: Network
+    pixel_check: Network = Field(alias="scout")
+    """The network that checks the pixels and finds the lungs."""
     members: tuple[Network, ...] = Field(min_length=1)
     frontal_threshold: Probability = 0.8
     calibration: Calibration = Calibration()
     threshold: Probability = 0.5
     naming: dict[str, Probability] = {}
     """The probability from which a class is named. A class that is absent is never named."""
+    findings: dict[FindingName, FindingSettings] = {}
+    """The findings that the bundle reports."""
     sha256: dict[str, str]
 
     @property
     def networks(self) -> tuple[Network, ...]:
-        return (self.scout, *self.members)
+        return (self.pixel_check, *self.members)
+
+    @property
+    def side(self) -> int:
+        """The side of the prepared pixels that an engine takes."""
+        return max(network.view.side for network in self.networks)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -77,4 +106,7 @@ class Manifest(Record):
             raise ValueError("two networks have the same name")
         if set(self.sha256) != {file for network in self.networks for file in network.files}:
             raise ValueError("sha256 must list the networks' files and no others")
+        for member in self.members:
+            if unmapped := set(self.findings) - set(member.findings or ()):
+                raise ValueError(f"the member {member.name} has no map of {', '.join(sorted(unmapped))}")
         return self

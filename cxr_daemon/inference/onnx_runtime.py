@@ -5,11 +5,11 @@ from pathlib import Path
 import onnxruntime
 
 from cxr_daemon.errors import ModelError
-from cxr_daemon.inference.engine import Device, Forward
+from cxr_daemon.inference.runtime import Device, Forward
 
 _CUDA = "CUDAExecutionProvider"
 _PROVIDERS = {
-    # TF32 would cost the agreement between devices; an exhaustive search would stall each new batch size.
+    # TF32 would cost the agreement between devices; an exhaustive search would slow start-up.
     "cuda": (_CUDA, {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}),
     "cpu": ("CPUExecutionProvider", {}),
 }
@@ -21,21 +21,12 @@ class OnnxRuntime:
         if device == "cuda" and not has_cuda:
             raise ModelError('device is "cuda", but this ONNX Runtime has no CUDA support: install cxr-daemon[gpu]')
         self.device = "cuda" if has_cuda and device != "cpu" else "cpu"
-        self._may_use_cpu = device == "auto"
         self._threads = threads
         if self.device == "cuda":
             onnxruntime.preload_dlls()
 
     def load(self, stem: Path) -> Forward:
-        """The first network settles the device: "auto" becomes the CPU if CUDA cannot open it."""
-        may_use_cpu, self._may_use_cpu = self._may_use_cpu, False
-        try:
-            session = self._open(stem.with_suffix(".onnx"))
-        except ModelError:
-            if not may_use_cpu or self.device == "cpu":
-                raise
-            self.device = "cpu"
-            return self.load(stem)
+        session = self._open(stem.with_suffix(".onnx"))
         name = session.get_inputs()[0].name
         return lambda batch: session.run(None, {name: batch})
 

@@ -11,10 +11,13 @@ from cxr_daemon.domain.verdict import Picture
 Array = NDArray[Any]
 
 SIDE = 224
+"""The side at which borders are looked for, and the least side of prepared pixels."""
 _FLAT = 6
 """Grey levels within which a line of pixels counts as flat."""
 _MARKED = 0.08
 """The share of a flat line that lettering may cover."""
+_SLACK = 1e-6
+"""Keeps a box's edge that lies on a pixel's edge from being rounded past it."""
 
 
 class Box(NamedTuple):
@@ -34,6 +37,23 @@ class Box(NamedTuple):
             inner.height * self.height,
         )
 
+    def within(self, outer: "Box") -> "Box":
+        """This box, given in fractions of the whole, in fractions of `outer`."""
+        return Box(
+            (self.left - outer.left) / outer.width,
+            (self.top - outer.top) / outer.height,
+            self.width / outer.width,
+            self.height / outer.height,
+        )
+
+    def grown(self, factor: float) -> "Box":
+        """This box, enlarged about its centre as far as the picture allows."""
+        left = max(self.left - self.width * (factor - 1) / 2, 0)
+        top = max(self.top - self.height * (factor - 1) / 2, 0)
+        right = min(self.left + self.width * (factor + 1) / 2, 1)
+        bottom = min(self.top + self.height * (factor + 1) / 2, 1)
+        return Box(left, top, right - left, bottom - top)
+
 
 WHOLE = Box(0, 0, 1, 1)
 
@@ -44,16 +64,30 @@ class Prepared(NamedTuple):
     """The part of the picture that the pixels show."""
 
 
-def prepare(picture: Picture) -> Prepared:
-    """Trim letterboxing and collimation bands, and squeeze the rest to SIDE x SIDE."""
+def prepare(picture: Picture, side: int = SIDE) -> Prepared:
+    """Trim letterboxing and collimation bands, and squeeze the rest to a square."""
     small = squeeze(picture)
     top, bottom, left, right = _content(small)
     box = Box(left / SIDE, top / SIDE, (right - left) / SIDE, (bottom - top) / SIDE)
-    if box == WHOLE:
+    if box == WHOLE and side == SIDE:
         return Prepared(small, box)
-    rows, columns = (length / SIDE for length in picture.shape)
-    kept = picture[int(top * rows) : int(np.ceil(bottom * rows)), int(left * columns) : int(np.ceil(right * columns))]
-    return Prepared(squeeze(kept), box)
+    return Prepared(squeeze(_crop(picture, box)[0], side), box)
+
+
+def prepare_part(picture: Picture, box: Box, side: int) -> Prepared:
+    """Prepare only what lies in a box of the picture."""
+    part, exact = _crop(picture, box)
+    prepared = prepare(part, side)
+    return Prepared(prepared.pixels, exact.part(prepared.box))
+
+
+def _crop(picture: Picture, box: Box) -> tuple[Picture, Box]:
+    """Cut out the whole pixels that a box touches, and say exactly which part that is."""
+    rows, columns = picture.shape
+    left, right = int(box.left * columns + _SLACK), int(np.ceil((box.left + box.width) * columns - _SLACK))
+    top, bottom = int(box.top * rows + _SLACK), int(np.ceil((box.top + box.height) * rows - _SLACK))
+    exact = Box(left / columns, top / rows, (right - left) / columns, (bottom - top) / rows)
+    return picture[top:bottom, left:right], exact
 
 
 def squeeze(picture: Array, side: int = SIDE) -> Array:

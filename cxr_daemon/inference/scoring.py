@@ -2,8 +2,15 @@
 
 import numpy as np
 
-from cxr_daemon.inference.manifest import UNSPECIFIED, Calibration, Manifest
+from cxr_daemon.inference.manifest import UNSPECIFIED, Calibration, FindingSettings, Manifest
 from cxr_daemon.inference.pixels import Array
+
+SHARPNESS = 2
+"""How nearly the pooling of a map is a maximum. Networks are trained for this value."""
+
+
+def sigmoid(logits: Array) -> Array:
+    return 0.5 + 0.5 * np.tanh(logits / 2)
 
 
 def softmax(logits: Array) -> Array:
@@ -11,13 +18,27 @@ def softmax(logits: Array) -> Array:
     return raised / raised.sum(axis=-1, keepdims=True)
 
 
+def pooled(maps: Array) -> Array:
+    """Reduce (..., rows, columns, map) logits to one for each map, by a soft maximum: a small lesion counts."""
+    sharpened = maps * SHARPNESS
+    peak = sharpened.max(axis=(-3, -2))
+    return (peak + np.log(np.exp(sharpened - peak[..., None, None, :]).mean(axis=(-3, -2)))) / SHARPNESS
+
+
+def class_logits(kinds: Array, maps: Array) -> Array:
+    """Join a member's logits for the kinds of abnormality, and its map of abnormality, into logits for all classes."""
+    odds = pooled(maps[..., :1])
+    abnormal = kinds - np.logaddexp.reduce(kinds, axis=-1, keepdims=True) + odds
+    return np.concatenate([abnormal, np.zeros_like(odds)], axis=-1)
+
+
 def log_odds(logits: Array) -> Array:
     """Of abnormal, of whatever kind, against normal."""
     return np.logaddexp.reduce(logits[..., :-1], axis=-1) - logits[..., -1]
 
 
-def calibrated(odds: Array, calibration: Calibration) -> Array:
-    return 0.5 + 0.5 * np.tanh((calibration.slope * odds.astype(np.float64) + calibration.intercept) / 2)
+def calibrated(odds: Array, calibration: Calibration | FindingSettings) -> Array:
+    return sigmoid(calibration.slope * odds.astype(np.float64) + calibration.intercept)
 
 
 def probabilities(logits: Array, calibration: Calibration) -> Array:
@@ -28,6 +49,7 @@ def probabilities(logits: Array, calibration: Calibration) -> Array:
 
 
 def unanimous(logits: Array, index: int) -> Array:
+    """Tell whether this class is every member's first choice."""
     return (logits.argmax(axis=-1) == index).all(axis=-1)
 
 

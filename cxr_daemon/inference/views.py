@@ -5,41 +5,56 @@ import numpy as np
 
 from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.inference.manifest import View
-from cxr_daemon.inference.pixels import WHOLE, Array, Box
+from cxr_daemon.inference.pixels import WHOLE, Array, Box, squeeze
 
 _CENTRE = Box(0.09, 0.09, 0.82, 0.82)
 _LUNG_MARGIN = 1.22
 _LEAST_EXTENT = 0.45
-"""No crop is narrower, so that a lung which the scout misses stays in sight."""
+"""No crop is narrower, so that a lung which the pixel check misses stays in sight."""
 _AROUND_LUNGS = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 5))
 _OCTAVES = ((0.0075, 5.25), (0.015, 6.75), (0.03, 9), (0.06, 12))
 """For each band of detail: the blur that parts it from the next, as a share of the side, and its standard strength."""
 
 
 def frame(view: View, lungs: Array) -> Box:
-    """The part of the prepared pixels that a view shows. `lungs` is the scout's map, 0 to 1."""
-    if view.crop != "lungs":
-        return _CENTRE if view.crop == "centre" else WHOLE
-    sure = np.clip((lungs - 0.25) * 2, 1e-5, 1)
-    (left, width), (top, height) = _extent(sure.sum(axis=0)), _extent(sure.sum(axis=1))
+    """Give the part of the prepared pixels that a view shows. `lungs` is the pixel check's map, 0 to 1."""
+    if view.crop == "whole":
+        return WHOLE
+    if view.crop == "centre":
+        return _CENTRE
+    box = lung_box(lungs)
+    (left, width), (top, height) = _with_margin(box.left, box.width), _with_margin(box.top, box.height)
     return Box(left, top, width, height)
 
 
-def _extent(profile: Array) -> tuple[float, float]:
-    """Start and length, from quantiles: they move smoothly with the picture, where a bounding box jumps."""
+def lung_box(lungs: Array) -> Box:
+    """Find the box around both lungs from quantiles, which move smoothly where a bounding box would jump."""
+    sure = np.clip((lungs - 0.25) * 2, 1e-5, 1)
+    (left, right), (top, bottom) = _extent(sure.sum(axis=0)), _extent(sure.sum(axis=1))
+    return Box(left, top, right - left, bottom - top)
+
+
+def _extent(profile: Array) -> list[float]:
     share = np.concatenate([[0], np.cumsum(profile)]) / profile.sum()
-    start, end = np.interp([0.015, 0.985], share, np.linspace(0, 1, len(share)))
-    length = float(np.clip((end - start) * _LUNG_MARGIN, _LEAST_EXTENT, 1))
-    return float(np.clip((start + end - length) / 2, 0, 1 - length)), length
+    return np.interp([0.015, 0.985], share, np.linspace(0, 1, len(share))).tolist()
+
+
+def _with_margin(start: float, length: float) -> tuple[float, float]:
+    widened = min(max(length * _LUNG_MARGIN, _LEAST_EXTENT), 1)
+    return min(max(start + (length - widened) / 2, 0), 1 - widened), widened
 
 
 def render(pixels: Picture, view: View, box: Box, lungs: Array | None = None, degrees: float = 0) -> Array:
+    if len(pixels) != view.side:
+        pixels = squeeze(pixels, view.side)
     shown: Array = pixels.astype(np.float32) if view.unrounded else pixels
     if view.blur:
         shown = cv2.GaussianBlur(shown, (0, 0), view.blur)
     shown = cut(shown, box, view.size, degrees)
     if view.equalise:
         shown = _equalise_floats(shown) if view.unrounded else _equalise(shown)
+    if view.standardise:
+        shown = _standardise(shown.astype(np.float32))
     if view.standard_detail:
         weights = np.ones_like(shown) if lungs is None else cut(lungs, box, view.size, degrees) + 0.02
         shown = _standard_detail(shown.astype(np.float32), (weights / weights.sum()).astype(np.float32))
@@ -59,8 +74,21 @@ def cut(square: Array, box: Box, size: int, degrees: float = 0) -> Array:
     return cv2.warpAffine(square, matrix, (size, size), flags=flags, borderMode=cv2.BORDER_REPLICATE)
 
 
+def placed(cells: Array, box: Box, side: int) -> Array:
+    """Undo `cut` for a map that has no negative values: enlarge it into its box of a square, with zeros around it."""
+    across, down = box.width * side / cells.shape[1], box.height * side / cells.shape[0]
+    matrix = np.array([[across, 0, box.left * side + (across - 1) / 2], [0, down, box.top * side + (down - 1) / 2]])
+    return np.maximum(cv2.warpAffine(cells.astype(np.float32), matrix, (side, side), flags=cv2.INTER_CUBIC), 0)
+
+
+def _standardise(values: Array) -> Array:
+    margin = len(values) // 8
+    mean, deviation = cv2.meanStdDev(values[margin:-margin, margin:-margin])
+    return (values - mean.item()) * (50 / (deviation.item() + 1)) + 110
+
+
 def _standard_detail(rest: Array, weights: Array) -> Array:
-    """After Philipsen et al., Localized energy-based normalization of medical images, IEEE TMI 2015."""
+    """Split the view into octaves of detail, and scale each to its standard strength where the weights lie."""
     shown = np.full_like(rest, 110)
     for blur, strength in _OCTAVES:
         sigma = blur * len(rest)

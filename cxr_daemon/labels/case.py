@@ -4,6 +4,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
+
+from cxr_daemon.domain.findings import FindingName
 
 NOT_FRONTAL = "not_frontal_chest"
 SPLITS = ("train", "val", "test", "external")
@@ -18,6 +21,17 @@ _SYNONYMS = {
 _CLASS_OF = {word: name for name, words in _SYNONYMS.items() for word in words.split()}
 
 
+class Lesion(NamedTuple):
+    """A box around disease, in shares of the image."""
+
+    finding: FindingName | None
+    """None for disease that is not in the catalogue."""
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+
 @dataclass(frozen=True)
 class Case:
     path: Path
@@ -29,7 +43,16 @@ class Case:
     source: str = ""
     view: str = ""
     lung_mask: Path | None = None
+    findings: Mapping[FindingName, bool] = field(default_factory=dict, compare=False)
+    """Whether each finding is present. One that is left out is unknown."""
+    lesions: tuple[Lesion, ...] = ()
+    labelled_by: str = ""
     columns: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+    @property
+    def is_mined(self) -> bool:
+        """Whether a program took the labels from a report, which makes them noisy."""
+        return self.labelled_by == "reports"
 
 
 def plain(word: str) -> str:

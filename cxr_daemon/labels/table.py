@@ -5,9 +5,11 @@ import io
 from collections.abc import Iterator
 from pathlib import Path
 
+from cxr_daemon.domain.findings import FindingName
 from cxr_daemon.errors import LabelError
 from cxr_daemon.inference.manifest import CLASSES
 from cxr_daemon.labels.case import NOT_FRONTAL, SPLITS, Case, class_of, plain, split_of
+from cxr_daemon.labels.finding_columns import read_findings, read_lesions
 
 _COLUMNS = {
     "file": ("file", "path", "filename", "filepath", "image"),
@@ -67,7 +69,7 @@ def _names(cells: list[str]) -> list[str]:
 
 
 def _refuse_twins(header: list[str], cells: list[str], origin: str) -> None:
-    for name in (*_COLUMNS, "split"):
+    for name in (*_COLUMNS, "split", "boxes", *map(plain, FindingName)):
         if header.count(name) > 1:
             twins = " and ".join(repr(cell) for cell, each in zip(cells, header, strict=True) if each == name)
             raise LabelError(f"{origin}: {twins} could each be the {name} column; rename one")
@@ -81,6 +83,7 @@ def _case(row: Row, origin: str, folder: Path) -> Case:
     label = NOT_FRONTAL if plain(row.get("view", "")) in _LATERAL else class_of(row["label"])
     if label is None:
         raise LabelError(f"{origin}: the label {row['label']!r} is not one of {', '.join([*CLASSES, NOT_FRONTAL])}")
+    lesions = read_lesions(row.get("boxes", ""), origin)
     return Case(
         path=_file(row["file"], origin, folder, folder / row.get("folder", "")),
         label=label,
@@ -90,6 +93,9 @@ def _case(row: Row, origin: str, folder: Path) -> Case:
         source=row.get("source", ""),
         view=row.get("view", "").upper(),
         lung_mask=_file(row["lungmask"], origin, folder) if row.get("lungmask") else None,
+        findings=read_findings(row, lesions, origin),
+        lesions=lesions,
+        labelled_by=plain(row.get("labelledby", "")),
         columns=row,
     )
 
@@ -113,6 +119,6 @@ def once_each(cases: list[Case]) -> list[Case]:
     first: dict[Path, Case] = {}
     for case in cases:
         twin = first.setdefault(case.path, case)
-        if (twin.label, twin.split) != (case.label, case.split):
+        if (twin.label, twin.findings, twin.split) != (case.label, case.findings, case.split):
             raise LabelError(f"{case.origin}: {case.path.name} has another label or split at {twin.origin}")
     return list(first.values())

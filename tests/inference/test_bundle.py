@@ -32,7 +32,7 @@ def test_the_version_follows_the_settings_and_not_their_layout(bundle, bundle_co
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format": 3, "novelty": 1}, "format 3.*upgrade"),
+        ({"format": 4, "novelty": 1}, "format 4.*upgrade"),
         ({"format": None}, "no format number"),
         ({"threshold": 1.5}, "threshold in manifest.json"),
         ({"classes": ["normal", "covid19"]}, "classes must be"),

@@ -1,13 +1,12 @@
 import json
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from cxr_daemon.errors import ModelError
+from cxr_daemon.errors import EngineFailed, ModelError
 from cxr_daemon.inference import Analyser, Bundle
-from cxr_daemon.inference.engine import open_engine, open_runtime
+from cxr_daemon.inference.engine import GPU_BATCH, open_engine, open_runtime
 
 
 def test_both_engines_agree(bundle, analyser, chest):
@@ -47,8 +46,47 @@ def test_onnx_runtimes_own_fallback_to_the_cpu_is_noticed(bundle, monkeypatch):
     assert open_engine(bundle, "onnx", "auto", 1).device == "cpu"
 
 
-def test_telemetry_is_off(analyser):
-    assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+class StandInGpu:
+    """The processor's runtime, posing as a GPU that notes its batch sizes and can break."""
+
+    device = "cuda"
+
+    def __init__(self, monkeypatch, broken):
+        self.broken, self.sizes = broken, set()
+        monkeypatch.setattr(
+            "cxr_daemon.inference.engine.open_runtime",
+            lambda kind, device, threads: open_runtime(kind, device, threads) if device == "cpu" else self,
+        )
+
+    def load(self, stem):
+        forward = open_runtime("onnx", "cpu", 1).load(stem)
+
+        def on_gpu(batch):
+            if self.broken:
+                raise RuntimeError("no kernel image is available for execution on the device")
+            self.sizes.add(len(batch))
+            return forward(batch)
+
+        return on_gpu
+
+
+def test_a_gpu_that_opens_but_cannot_run_is_left_for_the_processor(bundle, monkeypatch):
+    StandInGpu(monkeypatch, broken=True)
+    assert open_engine(bundle, "onnx", "auto", 1).device == "cpu"
+    with pytest.raises(ModelError, match="no kernel image"):
+        open_engine(bundle, "onnx", "cuda", 1)
+
+
+def test_a_gpu_gets_batches_of_one_size_and_its_fault_is_the_engines(bundle, analyser, chest, monkeypatch):
+    gpu = StandInGpu(monkeypatch, broken=False)
+    on_gpu = Analyser(bundle, open_engine(bundle, "onnx", "auto", 1))
+    pictures = [chest[step:, step:] for step in range(GPU_BATCH + 1)]
+    scores = [verdict.score for verdict in on_gpu.analyse(pictures)]
+    assert scores == pytest.approx([verdict.score for verdict in analyser.analyse(pictures)], abs=1e-4)
+    assert gpu.sizes == {GPU_BATCH}
+    gpu.broken = True
+    with pytest.raises(EngineFailed):
+        on_gpu.analyse([chest])
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from cxr_daemon.inference.activation import activation_map
-from cxr_daemon.inference.manifest import View
+from cxr_daemon.inference.manifest import Network, View
 from cxr_daemon.inference.pixels import SIDE, WHOLE, Box, prepare, squeeze
 from cxr_daemon.inference.views import cut, frame, render
 
@@ -70,7 +70,9 @@ def test_without_lungs_the_crop_is_the_whole_picture():
 def test_the_activation_peak_lands_where_the_cell_lies_in_the_picture():
     maps = np.zeros((4, 4, 2), np.float32)
     maps[0, 3, 0] = 5
-    heat = activation_map([(maps, Box(0.5, 0, 0.5, 1).part(Box(0, 0.5, 1, 0.5)))])
+    heat = activation_map(
+        [(Network(name="a", view=View(size=64)), maps, Box(0.5, 0, 0.5, 1).part(Box(0, 0.5, 1, 0.5)))]
+    )
     row, column = np.argwhere(heat == 255).mean(axis=0) + 0.5
     assert (row / len(heat), column / len(heat)) == pytest.approx((0.5625, 0.9375), abs=0.01)
     assert not heat[:, : len(heat) // 2].any()

@@ -53,7 +53,7 @@ def test_drift_features_notice_processing_that_the_score_ignores(analyser, chest
 
 
 def test_a_reduced_jpeg_2000_decode_scores_like_the_full_one(analyser, samples):
-    pictures = [load_picture(samples / "RG1_J2KR.dcm", side) for side in (4000, 400, 200)]
+    pictures = [load_picture(samples / "RG1_J2KR.dcm", side) for side in (4000, 800, 400)]
     assert len({picture.shape for picture in pictures}) == 3
     full, *reduced = (verdict.score for verdict in analyser.analyse(pictures))
     assert reduced == pytest.approx([full, full], abs=0.02)

@@ -5,11 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_expit, log_softmax
+from sklearn.metrics import roc_auc_score
 
+from cxr_daemon.domain.findings import FindingName
 from cxr_daemon.inference import scoring
-from cxr_daemon.inference.manifest import UNSPECIFIED, Calibration
+from cxr_daemon.inference.manifest import UNSPECIFIED, Calibration, FindingSettings
 from cxr_daemon.inference.pixels import Array
+from cxr_daemon.labels.case import Case
+from cxr_daemon.labels.measures import threshold_for
+from cxr_training.data.labels import labels_of
 
+_FINDING_SENSITIVITY = 0.8
+_FINDING_CASES = 10
 _NAMING_PRECISION = 0.9
 _NAMING_CASES = 10
 _HEALTHY_NAMED = 0.03
@@ -42,11 +49,38 @@ def _temperature(kinds: Array, truth: Array) -> float:
     return float(minimize_scalar(lambda t: -log_softmax(kinds / t, axis=1)[rows, truth].mean(), bounds=(0.5, 5)).x)
 
 
-def threshold_for(scores: Array, abnormal: Array, sensitivity: float) -> float:
-    """Midway between the last abnormal case that must be flagged and the next lower score, normal or not."""
-    ranked = np.sort(scores[abnormal])[::-1]
-    lowest = ranked[max(int(np.ceil(sensitivity * len(ranked) - 1e-9)), 1) - 1]
-    return float((lowest + scores[scores < lowest].max(initial=0)) / 2)
+def fit_finding(cases: Sequence[Case], name: FindingName, odds: Array) -> FindingSettings:
+    """Calibrate a finding's log-odds on the cases where it is labelled, and choose its threshold."""
+    known, present = labels_of(cases, name)
+    slope, intercept = _platt(odds[known].astype(np.float64), present[known])
+    settings = FindingSettings(slope=round(slope, 4), intercept=round(intercept, 4))
+    threshold = flag_threshold(present[known], scoring.calibrated(odds[known], settings), _FINDING_SENSITIVITY)
+    return settings.model_copy(update={"threshold": threshold})
+
+
+def finding_auc(cases: Sequence[Case], name: FindingName, odds: Array) -> float | None:
+    """Measure how well a finding is recognised, or give None if too few cases are labelled.
+
+    Only chests of one source are compared with each other, since another source's healthy chests are too easily told
+    apart. Labels that were mined from reports are used only if there are too few others.
+    """
+    known, present = labels_of(cases, name)
+    sources = np.array([case.source for case in cases])
+    for rows in (known & [not case.is_mined for case in cases], known):
+        areas, positives = [], []
+        for source in set(sources[rows]):
+            within = rows & (sources == source)
+            if min(present[within].sum(), (~present[within]).sum()) >= _FINDING_CASES:
+                areas.append(roc_auc_score(present[within], odds[within]))
+                positives.append(present[within].sum())
+        if areas:
+            return float(np.average(areas, weights=positives))
+    return None
+
+
+def flag_threshold(positive: Array, scores: Array, sensitivity: float) -> float:
+    """Choose the threshold for a sensitivity, but always flag what is more likely there than not."""
+    return round(min(threshold_for(positive, scores, sensitivity) or 0, 0.5), 6)
 
 
 def naming_thresholds(

@@ -25,10 +25,9 @@ Data = Annotated[
 ]
 Runs = Annotated[list[Path], Argument(exists=True, file_okay=False, help="Run folders of cxr-train fit.")]
 Changes = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting of the recipe.")]
-Scout = Annotated[Path | None, Option(exists=True, help="A scout's run, or a bundle. [default: the shipped bundle]")]
-Teachers = Annotated[
-    list[Path] | None,
-    Option("--teacher", exists=True, file_okay=False, help="A run that judges the chests of the sources it left out."),
+Scout = Annotated[
+    Path | None,
+    Option(exists=True, help="The pixel check: a run of its recipe, or a bundle. [default: the shipped one]"),
 ]
 Model = Annotated[Path | None, Option(exists=True, help="A bundle. [default: the shipped one]")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seeds training. It does not move the splits.")]
@@ -70,7 +69,6 @@ def fit(
     out: Annotated[Path, Option(file_okay=False, help="The run folder. Repeat the command to resume.")],
     changes: Changes = None,
     leave_out: Annotated[list[str] | None, Option(metavar="SOURCE", help="Keep a whole source out.")] = None,
-    teachers: Teachers = None,
     scout: Scout = None,
     seed: Seed = 0,
     threads: Threads = 0,
@@ -83,7 +81,7 @@ def fit(
     backend.start(threads)
     from cxr_training.fit import fit
 
-    fit(recipe, settings, cases, out, seed, leave_out or [], scout, teachers or [])
+    fit(recipe, settings, cases, out, seed, leave_out or [], scout)
 
 
 @app.command()
@@ -94,7 +92,6 @@ def finetune(
     name: Name = "cxr-local",
     sensitivity: Sensitivity = 0.9,
     changes: Changes = None,
-    teachers: Teachers = None,
     seed: Seed = 0,
     threads: Threads = 0,
 ) -> None:
@@ -109,8 +106,12 @@ def finetune(
     from cxr_training.fit import fine_tune
 
     for member in bundle.manifest.members:
-        fine_tune(bundle, member, cases, out / member.name, seed, changes or [], teachers or [])
+        fine_tune(bundle, member, cases, out / member.name, seed, changes or [])
     export(data, [out / each.name for each in bundle.manifest.members], out / "bundle", bundle.path, name, sensitivity)
+    from cxr_training.evaluation.compare import before_and_after
+    from cxr_training.progress import markdown
+
+    print(markdown(before_and_after(bundle, Bundle.load(out / "bundle"), cases)))
 
 
 @app.command()
@@ -124,9 +125,9 @@ def export(
 ) -> None:
     """Make runs into a bundle, with its calibration and thresholds set on the validation split."""
     from cxr_training.export import export
-    from cxr_training.stored import find_scout
+    from cxr_training.stored import find_pixel_check
 
-    bundle = export(runs, find_scout(scout), _read(data), out, name, sensitivity)
+    bundle = export(runs, find_pixel_check(scout), _read(data), out, name, sensitivity)
     print(f"Wrote {bundle.id} to {out}, with a threshold of {bundle.threshold:.3f}")
 
 
@@ -139,16 +140,15 @@ def evaluate(
     ),
     split: Annotated[list[str] | None, Option(help="A split to measure. [default: test, external]")] = None,
     sample: Annotated[int, Option(min=1, help="Chests for the tests that alter images.")] = 300,
-    examples: Annotated[bool, Option(help="Show a few of the images, with their activation maps.")] = False,
+    examples: Annotated[bool, Option(help="Show a few of the images, with their findings outlined.")] = False,
     threads: Threads = 0,
 ) -> None:
     """Measure a bundle as the daemon runs it, and write an HTML report."""
     from cxr_daemon.inference import DEFAULT_BUNDLE, Analyser, Bundle
     from cxr_daemon.inference.engine import open_engine
-    from cxr_daemon.labels.measures import percent
+    from cxr_daemon.labels.measures import decimal, percent
     from cxr_daemon.labels.table import read_split
     from cxr_training.evaluation.figures import evaluate
-    from cxr_training.evaluation.metrics import decimal
     from cxr_training.evaluation.report import write_report
 
     if out.suffix != ".html":
@@ -161,17 +161,20 @@ def evaluate(
         print(
             f"{name}: AUC {decimal(s.auc)}, sensitivity {percent(s.sensitivity)}, specificity {percent(s.specificity)}"
         )
+    for name, by_source in figures.findings.items():
+        for source, each in by_source.items():
+            print(f"{name}, {source}: AUC {decimal(each.auc)}, peak inside a box {percent(each.peak_in_box)}")
     print(f"Wrote {out}")
 
 
 @app.command()
-def compare(data: Data, runs: Runs, teachers: Teachers = None, scout: Scout = None) -> None:
+def compare(data: Data, runs: Runs, scout: Scout = None) -> None:
     """Compare runs on the validation split and on the sources that they left out."""
     from cxr_training.evaluation.compare import compare
     from cxr_training.progress import markdown
-    from cxr_training.stored import find_scout
+    from cxr_training.stored import find_pixel_check
 
-    print(markdown(compare(runs, find_scout(scout), _read(data), teachers or [])))
+    print(markdown(compare(runs, find_pixel_check(scout), _read(data))))
 
 
 @app.command()

@@ -1,7 +1,6 @@
 """One run, from labelled cases to a trained network in a run folder."""
 
 import hashlib
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,19 +9,19 @@ import keras
 from cxr_daemon.inference import Bundle
 from cxr_daemon.inference.manifest import CHECK_CLASSES, Network
 from cxr_daemon.labels.case import Case
+from cxr_training.backend import dtype_policy
 from cxr_training.data.labels import classes_in, require_both
 from cxr_training.data.protocols import by_protocol, without_sources
 from cxr_training.errors import TrainingError
 from cxr_training.loop import Task, drop_checkpoints, train
 from cxr_training.nets.files import write_network
 from cxr_training.progress import console
-from cxr_training.recipes import MemberRecipe, PaperRecipe, Recipe, ScoutRecipe, changed, fine_tuning
+from cxr_training.recipes import MemberRecipe, PaperRecipe, PixelCheckRecipe, Recipe, changed, fine_tuning
 from cxr_training.runs import NETWORK, Plan, Run
-from cxr_training.stored import find_scout
+from cxr_training.stored import find_pixel_check
 from cxr_training.tasks.member import member_task
 from cxr_training.tasks.paper import paper_task
-from cxr_training.tasks.scout import scout_task
-from cxr_training.teaching import Teachers
+from cxr_training.tasks.pixel_check import pixel_check_task
 
 
 def fit(
@@ -32,23 +31,18 @@ def fit(
     folder: Path,
     seed: int = 0,
     left_out: Sequence[str] = (),
-    scout: Path | None = None,
-    teacher_runs: Sequence[Path] = (),
+    pixel_check: Path | None = None,
 ) -> None:
-    if teacher_runs and not isinstance(recipe, MemberRecipe):
-        raise TrainingError(f"the recipe {name} takes no teacher")
-    teachers = Teachers(teacher_runs, find_scout(scout))
     cases = without_sources(cases, left_out)
     if isinstance(recipe, PaperRecipe):
         cases = by_protocol(cases, recipe.protocol)
     train_cases, val_cases = require_both(cases, "train"), require_both(cases, "val")
-    classes = CHECK_CLASSES if isinstance(recipe, ScoutRecipe) else classes_in([*train_cases, *val_cases])
+    classes = CHECK_CLASSES if isinstance(recipe, PixelCheckRecipe) else classes_in([*train_cases, *val_cases])
     plan = Plan(
         name=name,
         recipe=recipe,
         seed=seed,
         left_out=list(left_out),
-        teachers=teachers.digests,
         classes=classes,
         data_digest=_digest(cases),
     )
@@ -56,11 +50,11 @@ def fit(
         return
     match recipe:
         case MemberRecipe():
-            task = member_task(recipe, train_cases, val_cases, classes, teachers)
+            task = member_task(recipe, train_cases, val_cases, classes, find_pixel_check(pixel_check))
         case PaperRecipe():
             task = paper_task(recipe, train_cases, val_cases, classes)
-        case ScoutRecipe():
-            task = scout_task(recipe, cases)
+        case PixelCheckRecipe():
+            task = pixel_check_task(recipe, cases, find_pixel_check(pixel_check))
     _finish(task, run, folder)
 
 
@@ -71,11 +65,14 @@ def fine_tune(
     folder: Path,
     seed: int,
     changes: Sequence[str],
-    teacher_runs: Sequence[Path],
 ) -> None:
     """Go on training one member of a bundle. Its classes stay, whether or not the cases hold them all."""
-    stem, teachers = bundle.path / member.name, Teachers(teacher_runs, find_scout(bundle.path))
-    recipe = changed(fine_tuning(member.view, _backbone_of(stem)), changes)
+    if member.findings is None:
+        raise TrainingError(
+            f"{bundle.id} cannot be fine-tuned, since its member {member.name} has no maps of findings: "
+            "start from the shipped bundle, or fit a recipe afresh"
+        )
+    recipe = changed(fine_tuning(member.view), changes)
     train_cases, val_cases = require_both(cases, "train"), require_both(cases, "val")
     for case in [*train_cases, *val_cases]:
         if case.label not in bundle.classes:
@@ -85,19 +82,18 @@ def fine_tune(
         recipe=recipe,
         seed=seed,
         start=bundle.id,
-        teachers=teachers.digests,
+        findings=bundle.manifest.findings,
         classes=bundle.classes,
         data_digest=_digest(cases),
     )
     if run := _begin(folder, plan):
-        _finish(member_task(recipe, train_cases, val_cases, bundle.classes, teachers, stem), run, folder)
-
-
-def _backbone_of(stem: Path) -> str:
-    names = {layer["settings"]["name"] for layer in json.loads(stem.with_suffix(".json").read_bytes())["layers"]}
-    if "hidden-1" in names:
-        raise TrainingError(f"{stem} is one of the papers' models, which cannot be fine-tuned: fit its recipe afresh")
-    return "efficientnet_b0" if "blocks-0-0-se-conv_reduce" in names else "mobilenet_v2"
+        _finish(
+            member_task(
+                recipe, train_cases, val_cases, bundle.classes, find_pixel_check(bundle.path), bundle.path / member.name
+            ),
+            run,
+            folder,
+        )
 
 
 def _begin(folder: Path, plan: Plan) -> Run | None:
@@ -106,11 +102,13 @@ def _begin(folder: Path, plan: Plan) -> Run | None:
         console.print(f"{folder} is already finished")
         return None
     keras.utils.set_random_seed(plan.seed)
+    keras.config.set_dtype_policy(dtype_policy())
     return run
 
 
 def _finish(task: Task, run: Run, folder: Path) -> None:
     train(task, run, folder)
+    keras.config.set_dtype_policy("float32")
     write_network(task.network(), folder / NETWORK, task.probe)
     run.finished = True
     run.write(folder)
@@ -119,5 +117,9 @@ def _finish(task: Task, run: Run, folder: Path) -> None:
 
 
 def _digest(cases: Sequence[Case]) -> str:
-    used = [(case.path.name, case.label, case.split) for case in cases if case.split in ("train", "val")]
+    used = [
+        (case.path.name, case.label, case.split, case.findings, case.lesions, case.labelled_by)
+        for case in cases
+        if case.split in ("train", "val")
+    ]
     return hashlib.sha256(repr(used).encode()).hexdigest()[:12]

@@ -36,12 +36,14 @@ class Task:
     """If set, keep the best epoch, and stop when this many have not beaten it."""
 
 
-def cosine_adam(peak: float, steps: int) -> keras.Optimizer:
+def cosine_adam(peak: float, steps: int, weight_decay: float = 0) -> keras.Optimizer:
     warm_up = steps // 20
     schedule = keras.optimizers.schedules.CosineDecay(
         peak / 50, steps - warm_up, alpha=0.01, warmup_target=peak, warmup_steps=warm_up
     )
-    return keras.optimizers.Adam(schedule)
+    optimizer = keras.optimizers.AdamW(schedule, weight_decay)
+    optimizer.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
+    return optimizer
 
 
 def train(task: Task, run: Run, folder: Path) -> None:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError, field_validator
 
 from cxr_daemon.inference.manifest import Probability, Record, View
 from cxr_training.errors import TrainingError
@@ -23,28 +23,28 @@ class MemberRecipe(Schedule):
     """A member of the shipped kind of ensemble."""
 
     family: Literal["member"] = "member"
-    backbone: Literal["mobilenet_v2", "efficientnet_b0"] = "mobilenet_v2"
     frozen_stages: int = Field(default=2, ge=0, le=7)
     epoch_size: PositiveInt | None = None
     """Samples in an epoch; by default as many as there are training images."""
-    restyle: bool = True
-    """Imitate other vendors' multi-scale processing."""
+    weight_decay: NonNegativeFloat = 0
     opacities: Probability = 0
-    """The share of normal chests that get a painted opacity, and count as abnormal."""
-    balance: Probability = 0
-    """0 draws every image equally often; 1 draws every pair of source and class equally often."""
+    """The share of healthy chests that get painted disease."""
+    pasting: Probability = 0
+    """The share of the other healthy chests into which part of another chest is pasted."""
     source_weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
-    label_noise: dict[str, Probability] = Field(default_factory=dict)
-    """For each noisy source, how far its targets move towards the other side."""
-    doubt: NonNegativeFloat = 3
-    """With teachers, an abnormal chest's target is its rank among healthy chests, 0 to 1, to this power."""
-    consistency: NonNegativeFloat = 0
-    """The weight on the difference between two augmentations of one image."""
-    close_twins: bool = False
-    """Make those two differ only as two decodings of one file do, which steadies the score to within hundredths."""
+    """How much more often than others a source's images are drawn."""
+    label_weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
+    """The same for the images of a class, or with a finding."""
+
+    @field_validator("view")
+    @classmethod
+    def _whole_cells(cls, view: View) -> View:
+        if view.size % 32:
+            raise ValueError("a member's size must be a multiple of 32")
+        return view
 
 
-class ScoutRecipe(Schedule):
+class PixelCheckRecipe(Schedule):
     """The network that checks the pixels and finds the lungs."""
 
     family: Literal["scout"] = "scout"
@@ -60,7 +60,7 @@ class PaperRecipe(Schedule):
     patience: PositiveInt = 10
 
 
-Recipe = Annotated[MemberRecipe | ScoutRecipe | PaperRecipe, Field(discriminator="family")]
+Recipe = Annotated[MemberRecipe | PixelCheckRecipe | PaperRecipe, Field(discriminator="family")]
 R = TypeVar("R", bound=Schedule)
 
 
@@ -76,37 +76,32 @@ def _two_class(backbone: Any) -> PaperRecipe:
     )
 
 
-def _reader(backbone: Any, epochs: int, consistency: float = 3, **view: Any) -> MemberRecipe:
-    """The shipped members and their teachers."""
+def _member(epochs: int, **view: Any) -> MemberRecipe:
     return MemberRecipe(
-        backbone=backbone,
-        view=View.model_validate({"crop": "lungs", "blur": 0.8, "standard_detail": True, "unrounded": True} | view),
+        view=View.model_validate({"side": 320, "crop": "lungs", "blur": 0.6, "unrounded": True} | view),
         epochs=epochs,
-        epoch_size=8000,
+        epoch_size=16000,
+        batch_size=24,
         learning_rate=1e-3,
-        opacities=0.2,
-        balance=0.4,
-        source_weights={"nih": 1.5, "kermany": 0.5},
-        label_noise={"nih": 0.05},
-        consistency=consistency,
+        weight_decay=0.05,
+        opacities=0.1,
+        pasting=0.3,
+        source_weights={
+            "nih": 1.2,
+            "nih-effusion": 0.8,
+            "rsna-recoloured": 0.6,
+            "tbx11k": 2,
+            "kermany": 0.25,
+            "bimcv": 0.25,
+            "covid-mixed": 0.5,
+        },
+        label_weights={"normal": 1.6, "cardiomegaly": 2, "pneumothorax": 1.5},
     )
 
 
-_BASELINE = MemberRecipe(
-    view=View(size=160, crop="centre", blur=0.7, equalise=True),
-    epochs=2,
-    epoch_size=8000,
-    learning_rate=1e-3,
-    restyle=False,
-    source_weights={"bimcv": 0.4},
-)
-
 RECIPES: dict[str, Recipe] = {
-    "scout": ScoutRecipe(view=View(size=128, blur=0.9, equalise=True), epochs=5, learning_rate=1e-3),
-    "teacher": _reader("efficientnet_b0", 3, consistency=0, size=160),
-    "efficientnet": _reader("efficientnet_b0", 9, size=192),
-    "mobilenet": _reader("mobilenet_v2", 12, size=224, equalise=True, mask=True),
-    "baseline": _BASELINE,
+    "scout": PixelCheckRecipe(view=View(size=128, blur=0.8, standardise=True), epochs=10, learning_rate=1e-3),
+    "mobilenet": _member(6, size=256, standardise=True),
     "three-class-9lc": _three_class("nine_layer"),
     "three-class-vgg16": _three_class("vgg16"),
     "three-class-vgg19": _three_class("vgg19"),
@@ -117,18 +112,9 @@ RECIPES: dict[str, Recipe] = {
 }
 
 
-def fine_tuning(view: View, backbone: Any) -> MemberRecipe:
-    """Gentle, so that a few hundred local images do not undo what was learned from thousands."""
-    return MemberRecipe(
-        view=view,
-        backbone=backbone,
-        epochs=5,
-        learning_rate=1e-4,
-        frozen_stages=4,
-        opacities=0.1,
-        consistency=60,
-        close_twins=True,
-    )
+def fine_tuning(view: View) -> MemberRecipe:
+    """Give a gentle recipe, so that a few hundred local images do not undo what was learned from thousands."""
+    return MemberRecipe(view=view, epochs=5, learning_rate=1e-4, frozen_stages=4, opacities=0.05, pasting=0.1)
 
 
 def recipe_named(name: str, changes: Sequence[str] = ()) -> Recipe:

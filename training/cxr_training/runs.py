@@ -5,6 +5,8 @@ from typing import Self
 
 from pydantic import BaseModel, ValidationError
 
+from cxr_daemon.domain.findings import FindingName
+from cxr_daemon.inference.manifest import FindingSettings
 from cxr_training.errors import TrainingError
 from cxr_training.recipes import Recipe
 
@@ -20,9 +22,9 @@ class Plan(BaseModel):
     seed: int
     left_out: list[str] = []
     start: str | None = None
-    """The bundle member that fine-tuning began from."""
-    teachers: list[str] = []
-    """Digests of their weights."""
+    """The bundle that fine-tuning began from."""
+    findings: dict[FindingName, FindingSettings] = {}
+    """What that bundle reported."""
     classes: tuple[str, ...]
     data_digest: str
 

@@ -4,26 +4,23 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
-from cxr_training.data.images import prepared_pixels
 from cxr_training.data.labels import read_cases
 from cxr_training.errors import TrainingError
-from cxr_training.recipes import fine_tuning, recipe_named
-from cxr_training.runs import Plan, Run
-from cxr_training.stored import find_scout, of_run
-from cxr_training.teaching import Teachers
+from cxr_training.recipes import recipe_named
+from cxr_training.runs import Run
+from cxr_training.stored import find_pixel_check
 
 from cxr_daemon.imaging import load_picture
 from cxr_daemon.inference import DEFAULT_BUNDLE, Analyser, Bundle
 from cxr_daemon.inference.engine import open_engine
+from cxr_daemon.inference.manifest import CHECK_CLASSES
 from cxr_daemon.inference.pixels import squeeze
-from cxr_daemon.inference.scoring import log_odds
 
 pytestmark = pytest.mark.filterwarnings(r"ignore:__array__ implementation doesn't accept a copy:DeprecationWarning")
 
@@ -37,13 +34,14 @@ def data(tmp_path_factory):
     folder, rng = tmp_path_factory.mktemp("data"), np.random.default_rng(0)
     chest = squeeze(load_picture(Path(str(files("data_store") / "data/RG1_UNCR.dcm"))))
     cv2.imwrite(str(folder / "mask.png"), np.pad(np.full((150, 170), 255, np.uint8), [(30, 44), (27, 27)]))
-    lines = ["file,label,split,source,view,lung_mask"]
-    for number, split in enumerate(["train"] * 16 + ["val"] * 8 + ["test"] * 4 + ["external"] * 2):
+    lines = ["file,label,split,source,view,lung_mask,opacity,boxes"]
+    for number, split in enumerate(["train"] * 16 + ["val"] * 40 + ["test"] * 4 + ["external"] * 2):
         ill = number % 2
         image = chest * (1 - 0.5 * ill) + 120 * ill + rng.normal(0, 2, chest.shape)
         cv2.imwrite(str(folder / f"{number}.png"), image.clip(0, 255).astype(np.uint8))
         source = HOSTILE_SOURCE if number % 4 < 2 else "clinic"
-        lines.append(f"{number}.png,{'covid19' if ill else 'normal'},{split},{source},PA,mask.png")
+        box = "opacity 0.1 0.1 0.9 0.8" if ill else ""
+        lines.append(f"{number}.png,{'covid19' if ill else 'normal'},{split},{source},PA,mask.png,{ill},{box}")
     (folder / "labels.csv").write_text("\n".join(lines))
     return folder
 
@@ -59,9 +57,10 @@ def test_help_imports_nothing_heavy():
     ("name", "change", "message"),
     [
         ("resnet", "epochs=1", "the recipes are scout"),
-        ("baseline", "epoch=1", "--set epoch: Extra inputs"),
-        ("baseline", "view.size=big", "--set view.size: .*integer"),
-        ("baseline", "epochs", "write a setting and its value"),
+        ("mobilenet", "epoch=1", "--set epoch: Extra inputs"),
+        ("mobilenet", "view.size=big", "--set view.size: .*integer"),
+        ("mobilenet", "view.size=200", "a multiple of 32"),
+        ("mobilenet", "epochs", "write a setting and its value"),
     ],
 )
 def test_a_wrong_recipe_or_setting_is_named(name, change, message):
@@ -93,10 +92,10 @@ def test_an_interrupted_run_resumes_and_its_bundle_is_served(data, tmp_path, cxr
     assert "| run | 3 |" in capsys.readouterr().out
 
 
-def test_fine_tuning_starts_from_the_bundles_weights(data, tmp_path, cxr_train):
+def test_a_site_fine_tunes_on_its_findings_and_boxes(data, tmp_path, cxr_train, capsys):
     shipped = Bundle.load(DEFAULT_BUNDLE)
     member = shipped.manifest.members[0]
-    hashes = {name: shipped.manifest.sha256[name] for name in (*shipped.manifest.scout.files, *member.files)}
+    hashes = {name: shipped.manifest.sha256[name] for name in (*shipped.manifest.pixel_check.files, *member.files)}
     one = tmp_path / "one"
     one.mkdir()
     for name in hashes:
@@ -104,51 +103,55 @@ def test_fine_tuning_starts_from_the_bundles_weights(data, tmp_path, cxr_train):
     (one / "manifest.json").write_text(
         shipped.manifest.model_copy(update={"members": (member,), "sha256": hashes}).model_dump_json()
     )
+    finetune = ["finetune", data, "--model", one, "--out", tmp_path, "--set=epochs=1", "--set=batch_size=8"]
+    if member.findings is None:
+        assert "has no maps of findings" in cxr_train(*finetune)
+        return
 
-    assert (
-        cxr_train("finetune", data, "--model", one, "--out", tmp_path, "--set=epochs=1", "--set=batch_size=8") is None
-    )
+    assert cxr_train(*finetune) is None
+    printed = capsys.readouterr()
+    assert "| on test | before | after | change |" in printed.out
+    assert "effusion: reported with the settings that it had" in printed.err
+    assert "opacity: reported, with an AUC" in printed.err or "opacity: not reported, as its AUC" in printed.err
     tuned = Bundle.load(tmp_path / "bundle")
     assert tuned.classes == shipped.classes and tuned.id.startswith("cxr-local/")
+    assert tuned.manifest.findings["effusion"] == shipped.manifest.findings["effusion"]
     with np.load(one / f"{member.name}.npz") as before, np.load(tuned.path / f"{member.name}.npz") as after:
         assert np.array_equal(before["conv_stem/kernel"], after["conv_stem/kernel"])
         assert 0 < np.abs(before["maps/kernel"] - after["maps/kernel"]).max() < 0.01
     assert cxr_train("compare", data, tmp_path / member.name) is None
 
 
-def test_teachers_doubt_only_the_clear_looking_chests_of_sources_that_they_left_out(data, tmp_path, cxr_train):
-    shipped, teacher = Bundle.load(DEFAULT_BUNDLE), tmp_path / "teacher"
-    member, scout = shipped.manifest.members[0], find_scout(None)
-    plan = Plan(name="", recipe=fine_tuning(member.view, "mobilenet_v2"), seed=0, classes=(), data_digest="")
-    teacher.mkdir()
-    for suffix in (".onnx", ".npz"):
-        (teacher / f"network{suffix}").symlink_to(DEFAULT_BUNDLE / f"{member.name}{suffix}")
-    Run(plan=plan, finished=True).write(teacher)
-    student = ["fit", "baseline", data, *SMALL, "--set=epochs=1", "--set=epoch_size=8", "--teacher", teacher]
-    assert "fit them with --leave-out" in cxr_train(*student, "--out", tmp_path / "refused")
+def test_the_pixel_checks_samples_cover_every_kind_and_only_upright_chests_have_lungs(data):
+    from cxr_training.tasks.pixel_check import pixel_check_task
 
-    Run(plan=plan.model_copy(update={"left_out": ["clinic"]}), finished=True).write(teacher)
-    seen = [replace(case, source="ward", label="normal") for case in read_cases(data)]
-    cases = [*seen, *(replace(case, source="clinic") for case in seen)]
-    cases += [replace(case, source=source, label="covid19") for source in ("ward", "clinic") for case in seen]
-    ranks = Teachers([teacher], scout).ranks(cases, seen).reshape(4, -1)
-    assert (ranks[:3] == 1).all()
-    odds = log_odds(of_run(teacher).logits(pixels := prepared_pixels(seen), scout.lungs(pixels)))
-    assert ranks[3, np.argsort(odds)] == pytest.approx(np.arange(len(seen)) / len(seen))
-
-    assert cxr_train(*student, "--out", tmp_path / "student") is None
-    assert "differs in teachers" in cxr_train(*student[:-2], "--out", tmp_path / "student")
-
-
-def test_the_scouts_samples_cover_every_kind_and_only_chests_have_lungs(data):
-    from cxr_training.tasks.scout import scout_task
-
-    task = scout_task(recipe_named("scout", ["weights=none", "view.size=32"]), read_cases(data))
-    inputs, (kinds, masks) = task.batch(np.random.default_rng(0))
-    check, lungs = task.model(inputs)
+    recipe = recipe_named("scout", ["weights=none", "view.size=32", "batch_size=4"])
+    task = pixel_check_task(recipe, read_cases(data), find_pixel_check(None))
+    batches = [task.batch(np.random.default_rng(seed)) for seed in range(30)]
+    kinds, masks = (np.concatenate(each) for each in zip(*(targets for _, targets in batches), strict=True))
+    check, lungs = task.model(batches[0][0])
     assert set(kinds) == set(range(check.shape[1]))
-    assert lungs.shape == masks.shape
-    assert masks[kinds == 0].max() > 0.9 and masks[kinds != 0].max() < 0
+    assert lungs.shape[1:] == masks.shape[1:]
+    upright = np.isin(np.array(CHECK_CLASSES)[kinds], ["frontal_chest", "mirrored", "partial_chest"])
+    assert masks[upright].min() >= 0 and masks[upright].max() > 0.9 and masks[~upright].max() < 0
+
+
+def test_the_quick_depthwise_gradient_is_tensorflows_own():
+    import keras
+    import tensorflow as tf
+    from cxr_training.nets.layers import QuickDepthwiseConv2D
+
+    inputs = tf.constant(np.random.default_rng(0).normal(size=(2, 8, 8, 3)), tf.float32)
+    for stride in (1, 2):
+        gradients = []
+        for kind in (keras.layers.DepthwiseConv2D, QuickDepthwiseConv2D):
+            layer = kind(3, stride, "same", use_bias=False, depthwise_initializer=keras.initializers.HeNormal(0))
+            with tf.GradientTape() as tape:
+                tape.watch(inputs)
+                loss = tf.reduce_sum(layer(inputs) ** 2)
+            gradients.append(tape.gradient(loss, [inputs, layer.kernel]))
+        for plain, quick in zip(*gradients, strict=True):
+            assert np.allclose(plain, quick, atol=1e-3)
 
 
 def test_the_report_holds_every_part_and_keeps_text_as_text(data, tmp_path, cxr_train):
@@ -163,7 +166,7 @@ def test_the_report_holds_every_part_and_keeps_text_as_text(data, tmp_path, cxr_
 
 def test_an_unknown_source_is_not_left_out_silently(data, tmp_path, cxr_train):
     assert "no image has the source 'clinc'" in cxr_train(
-        "fit", "baseline", data, "--out", tmp_path, "--leave-out=clinc"
+        "fit", "mobilenet", data, "--out", tmp_path, "--leave-out=clinc"
     )
 
 
@@ -177,8 +180,8 @@ def test_imagenet_weights_load_from_hugging_face():
         tensors = load_file(download("mobilenet_v2"))
     except TrainingError as error:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
-    backbone = mobile_backbone(pixels_input(32), "mobilenet_v2")
+    backbone = mobile_backbone(pixels_input(32))
     load_timm(backbone, "mobilenet_v2")
     kernel = backbone.get_layer("blocks-1-0-conv_dw").get_weights()[0]
     assert kernel[0, 2, 5, 0] == tensors["blocks.1.0.conv_dw.weight"][5, 0, 0, 2]
-    assert np.array_equal(backbone.get_layer("bn2").get_weights()[3], tensors["bn2.running_var"])
+    assert np.array_equal(backbone.get_layer("bn1").get_weights()[3], tensors["bn1.running_var"])

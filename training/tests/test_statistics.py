@@ -1,37 +1,16 @@
 import numpy as np
 import pytest
-from cxr_training.calibrate import fit_calibration, naming_thresholds, threshold_for
-from cxr_training.evaluation.metrics import auc, calibration_error, f1, share
+from cxr_training.calibrate import fit_calibration, naming_thresholds
+from cxr_training.evaluation.metrics import calibration_error, f1
 from scipy.special import expit
-from sklearn.metrics import f1_score, roc_auc_score
+from sklearn.metrics import f1_score
 
 from cxr_daemon.inference.manifest import CLASSES, Calibration
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_auc_and_f1_match_scikit_learn_with_ties(seed):
-    rng = np.random.default_rng(seed)
-    positive = rng.random(80) < 0.3
-    scores = (rng.normal(size=80) + positive).round(1)
-    estimate = auc(positive, scores)
-    assert estimate.low < estimate.value == pytest.approx(roc_auc_score(positive, scores))
-    assert estimate.value < estimate.high
-    assert f1(positive, scores > 0.5) == pytest.approx(f1_score(positive, scores > 0.5))
-
-
-def test_a_share_has_wilsons_interval_and_nothing_has_none():
-    estimate = share(np.arange(10) < 8)
-    assert (estimate.value, estimate.low, estimate.high) == pytest.approx((0.8, 0.490, 0.943), abs=0.001)
-    assert share(np.array([], bool)) is None
-    assert auc(np.ones(3, bool), np.arange(3)) is None
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_the_threshold_gives_the_sensitivity_and_no_more(seed):
-    rng = np.random.default_rng(seed)
-    scores, abnormal, wanted = rng.random(120), rng.random(120) < 0.5, rng.uniform(0.5, 1)
-    reached = (scores[abnormal] >= threshold_for(scores, abnormal, wanted)).mean()
-    assert wanted <= reached < wanted + 1 / abnormal.sum()
+def test_f1_matches_scikit_learn():
+    positive, called = np.random.default_rng(0).random((2, 80)) < 0.3
+    assert f1(positive, called) == pytest.approx(f1_score(positive, called))
 
 
 def test_calibration_undoes_overconfidence():

@@ -24,17 +24,23 @@ def picture_of(case: Case, path: Path | None = None) -> Picture:
         raise LabelError(f"{case.origin}: cannot use {path.name}: {error}") from error
 
 
-def prepared_pixels(cases: Sequence[Case]) -> Array:
-    """(cases, 224, 224), as the daemon would hand them to its engine."""
+def prepared(cases: Sequence[Case], side: int) -> Array:
+    """Prepare each case as the daemon does for its engine.
+
+    Each record has the `pixels`, the `box` of the picture that they show, and the picture's own shorter side, `native`.
+    """
+    record = np.dtype([("pixels", np.uint8, (side, side)), ("box", np.float32, 4), ("native", np.int32)])
+
+    def read() -> Array:
+        pictures = map(picture_of, progress(cases, "Reading images"))
+        return np.fromiter(((*prepare(picture, side), min(picture.shape)) for picture in pictures), record, len(cases))
+
     stamps = [(str(case.path.resolve()), (stat := case.path.stat()).st_size, stat.st_mtime_ns) for case in cases]
-    return cached(
-        ("prepared", version("cxr-daemon"), stamps),
-        lambda: np.stack([prepare(picture_of(case)).pixels for case in progress(cases, "Reading images")]),
-    )
+    return cached(("prepared", side, version("cxr-daemon"), stamps), read)
 
 
 def prepared_mask(case: Case) -> Array:
     """The case's lung mask, 0 to 1, aligned with its prepared pixels."""
-    prepared = prepare(picture_of(case))
+    box = prepare(picture_of(case)).box
     mask = squeeze(picture_of(case, case.lung_mask))
-    return (cut(mask, prepared.box, len(mask)) > mask.max() / 2).astype(np.float32)
+    return (cut(mask, box, len(mask)) > mask.max() / 2).astype(np.float32)

@@ -1,10 +1,14 @@
 """From what the user names, a CSV or a folder, to cases with splits."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import numpy as np
+
+from cxr_daemon.domain.findings import FindingName
 from cxr_daemon.errors import LabelError
 from cxr_daemon.inference.manifest import CLASSES, NORMAL
+from cxr_daemon.inference.pixels import Array
 from cxr_daemon.labels.case import NOT_FRONTAL, Case
 from cxr_daemon.labels.table import once_each, read_table
 from cxr_training.data.folders import read_folders
@@ -37,6 +41,12 @@ def require_both(cases: Iterable[Case], split: str) -> list[Case]:
             f"the {split} split needs normal and abnormal chests: it has {normal} and {len(found) - normal}"
         )
     return found
+
+
+def labels_of(cases: Sequence[Case], name: FindingName) -> tuple[Array, Array]:
+    """Say for each case whether a finding is labelled, and whether it is present."""
+    known = np.array([name in case.findings for case in cases], bool)
+    return known, np.array([case.findings.get(name, False) for case in cases], bool)
 
 
 def classes_in(cases: Iterable[Case]) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.inference.pixels import Array, squeeze
 from cxr_training.synthesis.appearance import jpeg
 from cxr_training.synthesis.fields import grey
+from cxr_training.synthesis.framing import under_heat_map
 
 Alteration = Callable[[Picture], Picture]
 
@@ -26,6 +27,14 @@ def _marked(picture: Picture) -> Picture:
     )
 
 
+def _in_scatter(picture: Picture) -> Picture:
+    rows, columns = picture.shape
+    coarse = np.random.default_rng(int(picture.sum())).uniform(120, 230, (4, 4))
+    plate = grey(cv2.resize(coarse, (2 * columns, 2 * rows), interpolation=cv2.INTER_CUBIC))
+    plate[rows // 3 : rows // 3 + rows, columns // 2 : columns // 2 + columns] = picture
+    return plate
+
+
 def _noise(picture: Picture) -> Picture:
     return np.random.default_rng(int(picture.sum())).permutation(picture.ravel()).reshape(picture.shape)
 
@@ -40,6 +49,8 @@ HARMLESS: dict[str, Alteration] = {
     "JPEG quality 75": lambda picture: jpeg(picture, 75),
     "corner marker": _marked,
     "black border": lambda picture: np.pad(picture, len(picture) // 8),
+    "mirrored": lambda picture: np.ascontiguousarray(picture[:, ::-1]),
+    "small, in scatter": _in_scatter,
 }
 
 SPOILING: dict[str, Alteration] = {
@@ -48,12 +59,16 @@ SPOILING: dict[str, Alteration] = {
     "turned right": lambda picture: np.rot90(picture, 3),
     "negative": lambda picture: 255 - picture,
     "pixels shuffled": _noise,
+    "upper half": lambda picture: _resized(picture, 2)[: len(picture)],
+    "lower half": lambda picture: _resized(picture, 2)[len(picture) :],
+    "one lung": lambda picture: _resized(picture, 2)[:, : picture.shape[1]],
+    "heat map, in grey": lambda picture: under_heat_map(squeeze(picture), np.random.default_rng(int(picture.sum()))),
 }
 
 
 def black_out_lungs(pixels: Picture, lungs: Array) -> Picture:
     """Black out the rectangle around both lungs, so that not even their outline is left."""
-    left, top, width, height = cv2.boundingRect((squeeze(lungs) > 0.5).astype(np.uint8))
+    left, top, width, height = cv2.boundingRect((squeeze(lungs, len(pixels)) > 0.5).astype(np.uint8))
     hidden = pixels.copy()
     hidden[top : top + height, left : left + width] = 0
     return hidden

@@ -71,15 +71,23 @@ def confusion_matrices(splits: BySplit) -> str:
     return _url(figure)
 
 
-def activation_maps(flagged: Sequence[Result]) -> str:
-    figure, row = _row(len(flagged), 1.9, 2.4)
+def examples(flagged: Sequence[Result]) -> str:
+    figure, row = _row(len(flagged), 2.2, 2.7)
     for axes, result in zip(row, flagged, strict=True):
-        axes.imshow(picture_of(result.case), cmap="gray", extent=(0, 1, 0, 1))
-        if (heat := result.verdict.activation) is not None:
-            axes.imshow(heat, cmap="autumn", alpha=heat / 255 * 0.5, extent=(0, 1, 0, 1), interpolation="bilinear")
+        axes.imshow(picture_of(result.case), cmap="gray", extent=(0, 1, 1, 0))
+        for finding in result.verdict.findings:
+            for region in finding.regions:
+                _outline(axes, region.box, "yellow", "-")
+        for lesion in result.case.lesions:
+            _outline(axes, lesion[1:], "cyan", "--")
         axes.set_title(f"{result.case.label}\nscore {result.verdict.score:.2f}", fontsize=9)
         axes.set_axis_off()
     return _url(figure)
+
+
+def _outline(axes: Axes, box: Sequence[float], colour: str, dashes: str) -> None:
+    left, top, right, bottom = box
+    axes.plot([left, right, right, left, left], [top, top, bottom, bottom, top], dashes, color=colour, linewidth=1)
 
 
 def _row(count: int, width: float, height: float) -> tuple[Figure, list[Axes]]:

@@ -10,12 +10,11 @@ from cxr_daemon.inference import Analyser, Bundle, scoring
 from cxr_daemon.inference.manifest import NORMAL
 from cxr_daemon.inference.pixels import Array, prepare
 from cxr_daemon.labels.case import NOT_FRONTAL, Case
-from cxr_daemon.labels.measures import Estimate
+from cxr_daemon.labels.measures import Estimate, auc, share
 from cxr_training.data.images import picture_of
 from cxr_training.evaluation.alterations import HARMLESS, SPOILING, Alteration, black_out_lungs
-from cxr_training.evaluation.metrics import auc, share
 from cxr_training.progress import progress
-from cxr_training.stored import Stored, find_scout
+from cxr_training.stored import Stored, find_pixel_check
 
 
 @dataclass(frozen=True)
@@ -44,10 +43,18 @@ def analyse(analyser: Analyser, cases: Sequence[Case], what: str, alter: Alterat
     return [Result(case, analyser.analyse([alter(picture_of(case))])[0]) for case in progress(cases, what)]
 
 
+def as_arrays(chests: Sequence[Result]) -> tuple[Array, Array, Array]:
+    """Say for each chest whether it is abnormal, its score (NaN if it was refused), and whether it was flagged."""
+    return (
+        np.array([result.abnormal for result in chests], bool),
+        np.array([result.verdict.score for result in chests], float),
+        np.array([result.flagged for result in chests], bool),
+    )
+
+
 def scored(results: Sequence[Result]) -> tuple[Array, Array]:
     """For the chests that were analysed: whether each is abnormal, and its score."""
-    kept = [result for result in results if result.is_chest and result.analysed]
-    return np.array([result.abnormal for result in kept], bool), np.array([result.verdict.score for result in kept])
+    return as_arrays([result for result in results if result.is_chest and result.analysed])[:2]
 
 
 def share_of(results: Sequence[Result], hit: Callable[[Result], bool]) -> Estimate | None:
@@ -71,12 +78,12 @@ def spoiled_refused(analyser: Analyser, cases: Sequence[Case]) -> dict[str, Esti
 
 def lungs_test(bundle: Bundle, sample: Sequence[Result]) -> dict[str, dict[str, Estimate | None]]:
     """AUC with and without the lungs, over all sources and within each. The crop stays; the pixel check is skipped."""
-    pixels = np.stack([prepare(picture_of(result.case)).pixels for result in sample])
-    lungs = find_scout(bundle.path).lungs(pixels)
+    pixels = np.stack([prepare(picture_of(result.case), bundle.manifest.side).pixels for result in sample])
+    lungs = find_pixel_check(bundle.path).lungs(pixels)
     hidden = np.stack([black_out_lungs(*each) for each in zip(pixels, lungs, strict=True)])
-    members = [Stored(bundle.path / member.name, member.view) for member in bundle.manifest.members]
+    members = [Stored(bundle.path / member.name, member) for member in bundle.manifest.members]
     odds = {
-        name: np.mean([scoring.log_odds(member.logits(shown, lungs)) for member in members], axis=0)
+        name: np.mean([scoring.log_odds(member.outputs(shown, lungs)["logits"]) for member in members], axis=0)
         for name, shown in {"as it is": pixels, "lungs blacked out": hidden}.items()
     }
     abnormal, source = np.array([r.abnormal for r in sample]), np.array([r.case.source for r in sample])

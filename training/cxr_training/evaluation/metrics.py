@@ -1,18 +1,13 @@
-"""Figures with 95% intervals: Wilson's for shares, a seeded bootstrap of images for the rest."""
+"""The figures that only training needs. The rest are in cxr_daemon.labels.measures."""
 
 from collections.abc import Callable
 
 import numpy as np
-from scipy.stats import rankdata
 
 from cxr_daemon.inference.pixels import Array
-from cxr_daemon.labels.measures import Estimate, wilson
+from cxr_daemon.labels.measures import Estimate
 
 _RESAMPLES = 1000
-
-
-def share(hits: Array) -> Estimate | None:
-    return wilson(int(hits.sum()), len(hits))
 
 
 def bootstrap(statistic: Callable[[Array, Array], float], truth: Array, output: Array) -> Estimate:
@@ -24,16 +19,6 @@ def bootstrap(statistic: Callable[[Array, Array], float], truth: Array, output: 
     return Estimate(statistic(truth, output), float(low), float(high))
 
 
-def area_under_curve(positive: Array, scores: Array) -> float:
-    """By ranks. scikit-learn's takes ten times as long, which a bootstrap feels."""
-    count = positive.sum()
-    return float((rankdata(scores)[positive].sum() - count * (count + 1) / 2) / (count * (~positive).sum()))
-
-
-def auc(positive: Array, scores: Array) -> Estimate | None:
-    return bootstrap(area_under_curve, positive, scores) if 0 < positive.sum() < len(positive) else None
-
-
 def f1(positive: Array, called: Array) -> float:
     return float(2 * (positive & called).sum() / (positive.sum() + called.sum()))
 
@@ -42,7 +27,3 @@ def calibration_error(positive: Array, scores: Array) -> float:
     """The mean gap between score and frequency, over ten bins of equal width."""
     bins = np.minimum(scores * 10, 9).astype(int)
     return float(np.abs(np.bincount(bins, scores - positive)).sum() / len(scores))
-
-
-def decimal(estimate: Estimate | None) -> str:
-    return f"{estimate.value:.3f} ({estimate.low:.3f}-{estimate.high:.3f})" if estimate else "-"

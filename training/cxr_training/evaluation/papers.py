@@ -9,11 +9,11 @@ from cxr_daemon.inference.manifest import NORMAL
 from cxr_daemon.inference.pixels import Array
 from cxr_daemon.inference.scoring import softmax
 from cxr_daemon.labels.case import Case
-from cxr_daemon.labels.measures import percent
-from cxr_training.data.images import prepared_pixels
+from cxr_daemon.labels.measures import auc, decimal, percent, share
+from cxr_training.data.images import prepared
 from cxr_training.data.protocols import as_trained
 from cxr_training.errors import TrainingError
-from cxr_training.evaluation.metrics import auc, bootstrap, decimal, f1, share
+from cxr_training.evaluation.metrics import bootstrap, f1
 from cxr_training.runs import Run
 from cxr_training.stored import of_run
 
@@ -43,6 +43,7 @@ def paper_figures(folder: Path, cases: Sequence[Case]) -> dict[str, str]:
 
 
 def _probabilities(folder: Path, cases: Sequence[Case]) -> Array:
-    pixels = prepared_pixels(cases)
+    stored = of_run(folder)
+    pixels = prepared(cases, stored.network.view.side)["pixels"]
     everywhere = np.ones((len(pixels), 32, 32), np.float32)  # the papers' models take no notice of the lungs
-    return softmax(of_run(folder).logits(pixels, everywhere))
+    return softmax(stored.outputs(pixels, everywhere)["logits"])

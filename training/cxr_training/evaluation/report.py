@@ -9,11 +9,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cxr_daemon.inference import Bundle
 from cxr_daemon.labels.case import SPLITS
-from cxr_daemon.labels.measures import percent
+from cxr_daemon.labels.measures import decimal, percent
 from cxr_training.evaluation import charts
 from cxr_training.evaluation.figures import Figures
 from cxr_training.evaluation.measure import Result
-from cxr_training.evaluation.metrics import decimal
 from cxr_training.export import RUNS, RunsByMember
 
 _EXAMPLES = 6
@@ -33,7 +32,7 @@ def write_report(bundle: Bundle, figures: Figures, results: Sequence[Result], ou
         curves=charts.training_curves(runs) if runs else None,
         roc=charts.roc_and_calibration(splits, figures.threshold),
         confusion=charts.confusion_matrices(splits),
-        maps=charts.activation_maps(shown) if shown else None,
+        maps=charts.examples(shown) if shown else None,
     )
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_text(page, encoding="utf-8")

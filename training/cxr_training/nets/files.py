@@ -47,7 +47,7 @@ def _graph(model: keras.Model) -> dict[str, Any]:
     makers = {id(layer.output): layer.name for layer in model.layers}
     layers = [
         {
-            "type": type(layer).__name__.removeprefix("Fused"),
+            "type": type(layer).__name__.removeprefix("Fused").removeprefix("Quick"),
             "inputs": [makers[id(tensor)] for tensor in keras.tree.flatten(layer.input)],
             "settings": _settings(layer),
         }

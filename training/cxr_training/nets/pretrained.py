@@ -10,7 +10,6 @@ from cxr_training.errors import TrainingError
 
 _REPOSITORIES = {
     "mobilenet_v2": "timm/mobilenetv2_100.ra_in1k",
-    "efficientnet_b0": "timm/efficientnet_b0.ra_in1k",
     "vgg16": "timm/vgg16.tv_in1k",
     "inception_resnet_v2": "timm/inception_resnet_v2.tf_in1k",
 }

@@ -5,21 +5,22 @@ import numpy as np
 from numpy.random import Generator
 
 from cxr_daemon.domain.verdict import Picture
-from cxr_daemon.inference.pixels import SIDE, Array, Box, squeeze
+from cxr_daemon.inference.pixels import Array, Box, squeeze
 from cxr_training.synthesis.fields import field, grey
 
 _MARKERS = ("R", "L", "AP", "PA", "PORTABLE", "SUPINE", "ERECT", "D", "L 12")
 
 
-def vary(pixels: Picture, rng: Generator, restyled: bool = True) -> Picture:
+def vary(pixels: Picture, rng: Generator) -> Picture:
+    """Apply a random choice of the changes in this module."""
     steps = (
-        (0.7 * restyled, restyle),
+        (0.6, restyle),
         (0.25, local_contrast),
         (0.25, sharpen),
         (0.5, window),
         (0.25, mark),
-        (0.2, lose_resolution),
-        (0.3, add_noise),
+        (0.12, lose_resolution),
+        (0.25, add_noise),
         (0.15, compress),
     )
     for chance, step in steps:
@@ -28,14 +29,9 @@ def vary(pixels: Picture, rng: Generator, restyled: bool = True) -> Picture:
     return pixels
 
 
-def resample(pixels: Picture, rng: Generator) -> Picture:
-    """As another decoder or archive would: a little softer or darker, rounded differently, at times compressed."""
-    if rng.random() < 0.25:
-        pixels = jpeg(pixels, int(rng.integers(70, 95)))
-    detail = pixels - cv2.GaussianBlur(pixels.astype(np.float32), (0, 0), 0.8)
-    dither = rng.random(pixels.shape, np.float32) - 0.5
-    toned = 255 * (pixels / np.float32(255)) ** float(np.exp(rng.normal(0, 0.1)))
-    return grey((toned + detail * rng.uniform(-0.5, 0.3)) * rng.uniform(0.9, 1) + dither * rng.uniform(0, 2))
+def as_small_jpeg(pixels: Picture, side: int, rng: Generator) -> Picture:
+    """Pass the pixels through a smaller JPEG file, such as some sources are published in."""
+    return squeeze(jpeg(squeeze(pixels, side), int(rng.integers(80, 96))), len(pixels))
 
 
 def jitter(box: Box, rng: Generator, amount: float) -> Box:
@@ -54,9 +50,9 @@ def restyle(pixels: Picture, rng: Generator) -> Picture:
     rebuilt = levels[-1]
     for level in reversed(range(5)):
         gain = float(gains[level])
-        rebuilt = cv2.pyrUp(rebuilt - gain * levels[level + 1]) + gain * levels[level]
+        rebuilt = cv2.pyrUp(rebuilt - gain * levels[level + 1], dstsize=levels[level].shape) + gain * levels[level]
     low, high = min(rebuilt[::4, ::4].min() / 2, 0), max((rebuilt[::4, ::4].max() + 255) / 2, 255)
-    return grey((rebuilt + field(rng, 2) * rng.uniform(0, 8) - low) * (255 / (high - low)))
+    return grey((rebuilt + field(rng, 2, len(pixels)) * rng.uniform(0, 8) - low) * (255 / (high - low)))
 
 
 def local_contrast(pixels: Picture, rng: Generator) -> Picture:
@@ -76,15 +72,19 @@ def window(pixels: Picture, rng: Generator) -> Picture:
 
 
 def mark(pixels: Picture, rng: Generator) -> Picture:
-    corner = (int(rng.choice([2, 165]) + rng.integers(35)), int(rng.choice([14, 14, 190]) + rng.integers(30)))
-    text, scale, level = str(rng.choice(_MARKERS)), rng.uniform(0.3, 0.9), int(rng.choice([255, 255, 0]))
+    across = rng.choice([0.01, 0.73]) + rng.uniform(0, 0.16)
+    down = rng.choice([0.06, 0.06, 0.85]) + rng.uniform(0, 0.13)
+    corner = (int(across * len(pixels)), int(down * len(pixels)))
+    text = str(rng.choice(_MARKERS))
+    scale = rng.uniform(0.3, 0.9) * len(pixels) / 224
+    level = int(rng.choice([255, 255, 0]))
     return np.asarray(
         cv2.putText(pixels.copy(), text, corner, cv2.FONT_HERSHEY_SIMPLEX, scale, [level], int(rng.integers(1, 3)))
     )
 
 
 def lose_resolution(pixels: Picture, rng: Generator) -> Picture:
-    return squeeze(squeeze(pixels, int(rng.integers(120, SIDE))))
+    return squeeze(squeeze(pixels, int(rng.integers(160, len(pixels)))), len(pixels))
 
 
 def add_noise(pixels: Picture, rng: Generator) -> Picture:

@@ -4,16 +4,23 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
+from cxr_daemon.domain.findings import FindingName
 from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.inference.pixels import SIDE, Array
 from cxr_training.synthesis.fields import ellipse, field, grey
 
 
-def add_opacity(pixels: Picture, lungs: Array, rng: Generator) -> Picture:
-    """Patchy consolidation, ground glass, round masses or an effusion."""
-    lungs = cv2.resize(lungs, (SIDE, SIDE))
-    paint = (_patches, _ground_glass, _masses, _effusion)[rng.choice(4, p=(0.35, 0.4, 0.15, 0.1))]
-    return _fill(pixels, paint(lungs, rng))
+def paint_disease(pixels: Picture, lungs: Array, rng: Generator) -> tuple[Picture, FindingName, Array]:
+    """Paint patchy consolidation, ground glass, round masses or an effusion. Return the finding and its extent too."""
+    kinds = (
+        (_patches, FindingName.OPACITY),
+        (_ground_glass, FindingName.OPACITY),
+        (_masses, FindingName.NODULE_MASS),
+        (_effusion, FindingName.EFFUSION),
+    )
+    paint, finding = kinds[rng.choice(len(kinds), p=(0.25, 0.25, 0.35, 0.15))]
+    density = paint(cv2.resize(lungs, (SIDE, SIDE)), rng)
+    return _fill(pixels, density), finding, (density > 0.35 * density.max()).astype(np.float32)
 
 
 def white_out(pixels: Picture, lungs: Array, rng: Generator) -> Picture:
@@ -26,6 +33,7 @@ def white_out(pixels: Picture, lungs: Array, rng: Generator) -> Picture:
 
 
 def _fill(pixels: Picture, density: Array) -> Picture:
+    density = cv2.resize(density.astype(np.float32), pixels.shape)
     soft_tissue = float(np.quantile(pixels[::4, ::4], 0.85))
     return grey(pixels + np.maximum(soft_tissue - pixels.astype(np.float32), 0) * np.clip(density, 0, 0.95))
 
@@ -73,9 +81,9 @@ def _coordinates(lungs: Array) -> tuple[Array, Array]:
 
 
 def _masses(lungs: Array, rng: Generator) -> Array:
-    count = int(rng.integers(1, 12))
-    radii = rng.uniform(4 if count > 3 else 8, 14, (count, 1)) * rng.uniform(0.85, 1.15, (count, 2))
+    count = int(rng.choice([1, 1, 1, 2, 3, 6, 10]))
+    radii = rng.uniform(3.5, 12, (count, 1)) * rng.uniform(0.85, 1.15, (count, 2))
     spots = [
         ellipse(point, radius, softness=2) for point, radius in zip(_points(lungs, count, rng), radii, strict=True)
     ]
-    return (1 - np.prod([1 - spot * rng.uniform(0.35, 0.65) for spot in spots], axis=0)) * lungs
+    return (1 - np.prod([1 - spot * rng.uniform(0.28, 0.6) for spot in spots], axis=0)) * lungs

@@ -1,37 +1,30 @@
-"""A member of the ensemble: a mobile backbone under a map of class logits."""
+"""A member of the ensemble: a MobileNetV2 that maps where a chest is abnormal, and where each finding lies."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import keras
 import numpy as np
 from keras import layers, ops
-from numpy.random import Generator
 from sklearn.metrics import roc_auc_score
 
-from cxr_daemon.inference.engine import as_input
 from cxr_daemon.inference.keras_runtime import read_network
 from cxr_daemon.inference.manifest import NORMAL
 from cxr_daemon.inference.pixels import Array
-from cxr_daemon.inference.scoring import log_odds
-from cxr_daemon.inference.views import frame, render
+from cxr_daemon.inference.scoring import SHARPNESS
 from cxr_daemon.labels.case import Case
-from cxr_training.data.images import prepared_pixels
-from cxr_training.errors import TrainingError
-from cxr_training.loop import Batch, Task, cosine_adam, predict
+from cxr_training.loop import Task, cosine_adam, predict
 from cxr_training.nets.files import copy_weights
-from cxr_training.nets.layers import Tensor, pixels_input
-from cxr_training.nets.mobile import freeze, mobile_backbone
+from cxr_training.nets.layers import QuickDepthwiseConv2D, Tensor, pixels_input
+from cxr_training.nets.mobile import activate, freeze, mobile_backbone
 from cxr_training.nets.pretrained import load_timm
 from cxr_training.recipes import MemberRecipe
 from cxr_training.stored import Stored
-from cxr_training.synthesis.appearance import jitter, resample, vary
-from cxr_training.synthesis.opacities import add_opacity
-from cxr_training.teaching import Teachers
+from cxr_training.tasks.member_samples import MemberSamples
+from cxr_training.tasks.targets import MAPPED
 
-_KIND_WEIGHT = 0.3
-"""The kind of abnormality goes largely with the source, so it gets little say in what the features become."""
+_MAP_WEIGHTS = np.array([1] + [0.5] * len(MAPPED), np.float32)
+_CELL_WEIGHT = 3
 
 
 def member_task(
@@ -39,111 +32,79 @@ def member_task(
     train: Sequence[Case],
     val: Sequence[Case],
     classes: Sequence[str],
-    teachers: Teachers,
+    pixel_check: Stored,
     start: Path | None = None,
 ) -> Task:
-    samples = Samples(recipe, train, classes, teachers.scout, teachers.ranks(train, val))
-    val_inputs, val_targets = Samples(recipe, val, classes, teachers.scout, teachers.ranks(val, val)).plain()
-    network = _network(recipe, len(classes), start)
-    model = keras.Model(network.input, network.outputs[0])
+    samples = MemberSamples(recipe, train, classes, pixel_check)
+    val_inputs, val_evidence = MemberSamples(recipe, val, classes, pixel_check).plain()
+    network, model = _networks(recipe, len(classes) - 1, start)
     steps = -(-(recipe.epoch_size or len(train)) // recipe.batch_size)
-    model.compile(cosine_adam(recipe.learning_rate, steps * recipe.epochs), _loss(recipe.consistency))
+    optimizer = cosine_adam(recipe.learning_rate, steps * recipe.epochs, recipe.weight_decay)
+    model.compile(optimizer, [_kind_loss, _image_loss, _cell_loss])
+    scorer = keras.Model(model.input, model.outputs[1])
 
     def validate() -> dict[str, float]:
-        logits = predict(model, val_inputs)
-        auc = roc_auc_score([case.label != NORMAL for case in val], log_odds(logits))
-        return {"val_loss": float(ops.mean(_loss(0)(val_targets, logits))), "val_auc": auc}
+        odds = predict(scorer, val_inputs)
+        return {"val_loss": float(ops.mean(_image_loss(val_evidence, odds))), **_aucs(val, odds)}
 
     return Task(model, steps, samples.batch, validate, lambda: network, val_inputs[:4])
 
 
-def _network(recipe: MemberRecipe, classes: int, start: Path | None) -> keras.Model:
-    """The logits are the mean of the maps, so the maps are the class activation maps."""
-    backbone = mobile_backbone(pixels_input(recipe.view.size), recipe.backbone)
-    features = layers.Dropout(0 if recipe.close_twins else 0.15)(backbone.outputs[1])  # it would part the twins
-    maps = layers.Conv2D(classes, 1, kernel_initializer="zeros", name="maps")(features)
-    network = keras.Model(backbone.input, [layers.GlobalAveragePooling2D(name="logits")(maps), maps])
+def _networks(recipe: MemberRecipe, kinds: int, start: Path | None) -> tuple[keras.Model, keras.Model]:
+    """Build the network as a bundle holds it, and the model that trains the same weights."""
+    backbone = mobile_backbone(pixels_input(recipe.view.size))
+    maps = _maps(*backbone.outputs)
+    features = layers.GlobalAveragePooling2D()(backbone.outputs[1])
+    hidden = layers.Dense(96, "relu", name="kinds-hidden")
+    logits = layers.Dense(kinds, name="kinds", dtype="float32")
+    network = keras.Model(backbone.input, [logits(hidden(features)), maps])
     if start:
         copy_weights(read_network(start), network)
     elif recipe.weights != "none":
-        load_timm(backbone, recipe.backbone)
+        load_timm(backbone, "mobilenet_v2")
     freeze(backbone, recipe.frozen_stages)
-    return network
+    # The kind of abnormality goes largely with the source, so it gets no say in what the features become.
+    detached = logits(hidden(ops.stop_gradient(features)))
+    pooled = (ops.logsumexp(maps * SHARPNESS, axis=(1, 2)) - np.log(maps.shape[1] * maps.shape[2])) / SHARPNESS
+    return network, keras.Model(backbone.input, [detached, pooled, maps])
 
 
-def _loss(consistency: float) -> Callable[[Tensor, Tensor], Tensor]:
-    """Targets are one-hot in the kind of abnormality (zero if there is none to learn), then how abnormal, 0 to 1."""
-
-    def loss(targets: Tensor, logits: Tensor) -> Tensor:
-        odds = ops.logsumexp(logits[:, :-1], axis=1) - logits[:, -1]
-        total = ops.binary_crossentropy(targets[:, -1], odds, from_logits=True)
-        total -= _KIND_WEIGHT * ops.sum(targets[:, :-1] * ops.log_softmax(logits[:, :-1]), axis=1)
-        if consistency:
-            twins = ops.reshape(ops.sigmoid(odds), (-1, 2))
-            total += consistency * ops.mean(ops.square(twins[:, 0] - twins[:, 1]))
-        return total
-
-    return loss
+def _maps(fine: Tensor, coarse: Tensor) -> Tensor:
+    """Join the detail of the finer features to the context of the coarser ones."""
+    context = activate(layers.Conv2D(256, 1, use_bias=False, name="context")(coarse), "context-bn")
+    context = layers.UpSampling2D(2, interpolation="nearest")(context)
+    x = layers.Concatenate()([fine, context])
+    x = activate(layers.Conv2D(256, 1, use_bias=False, name="join")(x), "join-bn")
+    x = activate(QuickDepthwiseConv2D(3, padding="same", use_bias=False, name="smooth")(x), "smooth-bn")
+    x = activate(layers.Conv2D(128, 1, use_bias=False, name="mix")(x), "mix-bn")
+    rare = keras.initializers.Constant(-2.5)
+    return layers.Conv2D(1 + len(MAPPED), 1, bias_initializer=rare, name="maps", dtype="float32")(x)
 
 
-class Samples:
-    def __init__(
-        self, recipe: MemberRecipe, cases: Sequence[Case], classes: Sequence[str], scout: Stored, ranks: Array
-    ) -> None:
-        self._recipe = recipe
-        self._pixels = prepared_pixels(cases)
-        self._lungs = scout.lungs(self._pixels)
-        self._boxes = [frame(recipe.view, lungs) for lungs in self._lungs]
-        self._targets = np.array([_target(case, classes, recipe) for case in cases], np.float32)
-        self._targets *= ranks[:, None] ** recipe.doubt
-        self._chances = _chances(cases, recipe)
-
-    def plain(self) -> Batch:
-        views = [
-            render(p, self._recipe.view, b, m) for p, b, m in zip(self._pixels, self._boxes, self._lungs, strict=True)
-        ]
-        return as_input(views), self._targets
-
-    def batch(self, rng: Generator) -> Batch:
-        """With a consistency loss, each image comes twice in a row."""
-        repeats = 2 if self._recipe.consistency else 1
-        views, targets = [], []
-        for index in rng.choice(len(self._pixels), self._recipe.batch_size // repeats, p=self._chances):
-            pixels, target = self._subject(index, rng)
-            if self._recipe.close_twins:
-                views += self._augmented(pixels, index, rng, repeats)
-            else:
-                views += [self._augmented(pixels, index, rng, 1)[0] for _ in range(repeats)]
-            targets += [target] * repeats
-        return as_input(views), np.array(targets)
-
-    def _subject(self, index: int, rng: Generator) -> tuple[Array, Array]:
-        pixels, target = self._pixels[index], self._targets[index]
-        if target[-1] < 0.5 and rng.random() < self._recipe.opacities:
-            return add_opacity(pixels, self._lungs[index], rng), np.eye(len(target), dtype=np.float32)[-1]
-        return pixels, target
-
-    def _augmented(self, pixels: Array, index: int, rng: Generator, copies: int) -> list[Array]:
-        view, box = self._recipe.view, jitter(self._boxes[index], rng, 0.12)
-        varied, degrees, across = (
-            vary(pixels, rng, self._recipe.restyle),
-            rng.normal(0, 5),
-            -1 if rng.random() < 0.5 else 1,
-        )
-        subjects = [(varied, box), *((resample(varied, rng), jitter(box, rng, 0.01)) for _ in range(copies - 1))]
-        return [render(each, view, part, self._lungs[index], degrees)[:, ::across] for each, part in subjects]
+def _kind_loss(one_hot: Tensor, logits: Tensor) -> Tensor:
+    return -ops.sum(one_hot * ops.log_softmax(logits), axis=1)
 
 
-def _target(case: Case, classes: Sequence[str], recipe: MemberRecipe) -> list[float]:
-    noise = recipe.label_noise.get(case.source, 0)
-    return [*(float(case.label == name) for name in classes[:-1]), noise if case.label == NORMAL else 1 - noise]
+def _image_loss(evidence: Tensor, odds: Tensor) -> Tensor:
+    """Give the negative log-likelihood of the labels. `evidence` is (batch, map, 3), as in targets.Evidence."""
+    present = ops.sigmoid(odds)
+    likelihood = evidence[..., 0] * present + evidence[..., 1] * (1 - present)
+    return -ops.sum(ops.log(likelihood) * evidence[..., 2] * _MAP_WEIGHTS, axis=1)
 
 
-def _chances(cases: Sequence[Case], recipe: MemberRecipe) -> Array:
-    """How often each case is drawn. Groups under 200 count as 200, or a few images would be learned by heart."""
-    sizes = Counter((case.source, case.label) for case in cases)
-    weights = np.array([max(sizes[case.source, case.label], 200) ** -recipe.balance for case in cases])
-    weights *= [recipe.source_weights.get(case.source, 1) for case in cases]
-    if not weights.any():
-        raise TrainingError("source_weights leaves no image to train on")
-    return weights / weights.sum()
+def _cell_loss(targets: Tensor, maps: Tensor) -> Tensor:
+    losses = ops.binary_crossentropy(targets[..., 0], maps, from_logits=True) * targets[..., 1]
+    return _CELL_WEIGHT * ops.sum(ops.mean(losses, axis=(1, 2)) * _MAP_WEIGHTS, axis=1)
+
+
+def _aucs(cases: Sequence[Case], odds: Array) -> dict[str, float]:
+    """Measure abnormality overall and within each source, and each finding where it is labelled."""
+    pairs: dict[str, list[tuple[bool, float]]] = {}
+    for case, (abnormal, *findings) in zip(cases, odds, strict=True):
+        for name in {"val_auc", f"val_auc_{case.source}".rstrip("_")}:
+            pairs.setdefault(name, []).append((case.label != NORMAL, abnormal))
+        for finding, value in zip(MAPPED, findings, strict=True):
+            if finding in case.findings:
+                pairs.setdefault(f"val_auc_{finding}", []).append((case.findings[finding], value))
+    mixed = {name: each for name, each in sorted(pairs.items()) if len({truth for truth, _ in each}) == 2}
+    return {name: roc_auc_score(*zip(*each, strict=True)) for name, each in mixed.items()}

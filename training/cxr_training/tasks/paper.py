@@ -11,15 +11,14 @@ from cxr_daemon.inference.engine import as_input
 from cxr_daemon.inference.pixels import WHOLE, Array
 from cxr_daemon.inference.views import render
 from cxr_daemon.labels.case import Case
-from cxr_training.backend import dense_convolution_policy
 from cxr_training.cache import cached, digest
-from cxr_training.data.images import prepared_pixels
+from cxr_training.data.images import prepared
 from cxr_training.errors import TrainingError
 from cxr_training.loop import Batch, Task, predict
 from cxr_training.nets import classic
 from cxr_training.nets.files import copy_weights
 from cxr_training.nets.layers import Tensor, pixels_input
-from cxr_training.nets.mobile import mobile_backbone
+from cxr_training.nets.mobile import original_mobilenet
 from cxr_training.nets.pretrained import load_timm
 from cxr_training.progress import progress
 from cxr_training.recipes import PaperRecipe
@@ -29,7 +28,7 @@ _BACKBONES: dict[str, Callable[[Tensor], Tensor]] = {
     "nine_layer": classic.nine_layer,
     "vgg16": classic.vgg16,
     "vgg19": classic.grown_vgg19,
-    "mobilenet": lambda pixels: mobile_backbone(pixels, "mobilenet_v2").outputs[1],
+    "mobilenet": original_mobilenet,
     "inception_resnet_v2": classic.inception_resnet_v2,
 }
 # Rotation and shear in degrees (as Keras's ImageDataGenerator reads them), zoom and shift as fractions
@@ -37,14 +36,6 @@ _RANGES = {"three_class": (20, 0.2, 0.2, 0.0), "two_class": (20, 0.05, 0.05, 0.1
 
 
 def paper_task(recipe: PaperRecipe, train: Sequence[Case], val: Sequence[Case], classes: Sequence[str]) -> Task:
-    keras.config.set_dtype_policy("float32" if recipe.backbone == "mobilenet" else dense_convolution_policy())
-    try:
-        return _task(recipe, train, val, classes)
-    finally:
-        keras.config.set_dtype_policy("float32")
-
-
-def _task(recipe: PaperRecipe, train: Sequence[Case], val: Sequence[Case], classes: Sequence[str]) -> Task:
     backbone = _backbone(recipe)
     network = _network(backbone, recipe, len(classes))
     images, val_images = _views(train, recipe), _views(val, recipe)
@@ -89,7 +80,7 @@ def augment(image: Array, protocol: str, rng: np.random.Generator) -> Array:
 
 
 def _views(cases: Sequence[Case], recipe: PaperRecipe) -> Array:
-    return np.stack([render(pixels, recipe.view, WHOLE) for pixels in prepared_pixels(cases)])
+    return np.stack([render(pixels, recipe.view, WHOLE) for pixels in prepared(cases, recipe.view.side)["pixels"]])
 
 
 def _is_stand_in(recipe: PaperRecipe) -> bool:

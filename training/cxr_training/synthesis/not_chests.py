@@ -5,23 +5,23 @@ import numpy as np
 from numpy.random import Generator
 
 from cxr_daemon.domain.verdict import Picture
-from cxr_daemon.inference.pixels import SIDE, Array, Box
+from cxr_daemon.inference.pixels import SIDE, Array, Box, squeeze
 from cxr_daemon.inference.views import cut
 from cxr_training.synthesis.fields import ellipse, field, grey, stretched
 
 _ROWS, _COLUMNS = np.indices((SIDE, SIDE), np.float32)
 
 
-def make_stranger(chest: Picture, other: Picture | None, rng: Generator) -> Picture:
+def make_not_chest(chest: Picture, other: Picture | None, rng: Generator) -> Picture:
     """`other` is a real image that is not a frontal chest, if there is one."""
     choice = rng.random()
     if other is not None and choice < 0.45:
         image = _bent(other, rng) if choice < 0.15 else other
         image = _fragment(image, rng, 0.5, 1) if rng.random() < 0.4 else image
     elif choice < 0.72:
-        image = (_corner, _abdomen, _scrambled)[rng.integers(3)](chest, rng)
+        image = (_corner, _abdomen, _scrambled, _tiled)[rng.choice(4, p=(0.3, 0.3, 0.3, 0.1))](chest, rng)
     else:
-        image = (_noise, _bones, _slice, _shapes)[rng.integers(4)](rng)
+        image = (_noise, _bones, _slice, shapes)[rng.integers(4)](rng)
     image = np.rot90(image, int(rng.integers(4))) if rng.random() < 0.25 else image
     return np.ascontiguousarray(255 - image if rng.random() < 0.12 else image)
 
@@ -54,12 +54,17 @@ def _scrambled(chest: Picture, rng: Generator) -> Picture:
     return np.ascontiguousarray(np.rot90(wound, int(rng.integers(4))))
 
 
+def _tiled(chest: Picture, rng: Generator) -> Picture:
+    """Several chests side by side, as a viewer or a printed sheet shows them."""
+    return squeeze(np.tile(np.pad(chest, int(rng.integers(12))), [(1, 2), (2, 1), (2, 2), (2, 3)][rng.integers(4)]))
+
+
 def _bent(image: Array, rng: Generator) -> Picture:
     across, down = (grid + field(rng, 4) * rng.uniform(4, 16) for grid in (_COLUMNS, _ROWS))
     return np.asarray(cv2.remap(image, across, down, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT))
 
 
-def _texture(rng: Generator) -> Array:
+def texture(rng: Generator) -> Array:
     slope = rng.uniform(-0.5, 1.6)
     layers = np.sum([field(rng, cells) * cells**-slope for cells in (3, 8, 24, 72, SIDE)], axis=0)
     return layers / layers.std()
@@ -67,7 +72,7 @@ def _texture(rng: Generator) -> Array:
 
 def _noise(rng: Generator) -> Picture:
     ramp = (_ROWS * rng.normal() + _COLUMNS * rng.normal()) * rng.choice([0, 0, 0.02, 1])
-    return stretched(_texture(rng) + ramp)
+    return stretched(texture(rng) + ramp)
 
 
 def _bones(rng: Generator) -> Picture:
@@ -79,13 +84,13 @@ def _bones(rng: Generator) -> Picture:
         image += rng.uniform(0.2, 0.7) * (
             ellipse(centre, radii, degrees, 1) - ellipse(centre, radii * 0.7, degrees, 3) / 2
         )
-    return _bent(stretched(image + 0.05 * _texture(rng)), rng)
+    return _bent(stretched(image + 0.05 * texture(rng)), rng)
 
 
 def _slice(rng: Generator) -> Picture:
     """A skull or a CT slice: an oval with a bright rim, sometimes around two dark holes."""
     centre, radii = rng.uniform(104, 120, 2), rng.uniform([85, 65], [125, 120])
-    image = ellipse(centre, radii) * (0.6 + 0.08 * _texture(rng))
+    image = ellipse(centre, radii) * (0.6 + 0.08 * texture(rng))
     image += rng.uniform(0, 0.4) * (ellipse(centre, radii * 0.9) - ellipse(centre, radii * 0.84))
     if rng.random() < 0.7:
         hole, depth = radii * rng.uniform([0.2, 0.3], [0.36, 0.7]), rng.uniform(0.6, 1)
@@ -95,9 +100,9 @@ def _slice(rng: Generator) -> Picture:
     return _bent(stretched(image), rng) if rng.random() < 0.6 else stretched(image)
 
 
-def _shapes(rng: Generator) -> Picture:
+def shapes(rng: Generator) -> Picture:
     """Charts, scanned forms, vessels."""
-    image = grey(rng.uniform(0, 255) + _texture(rng) * rng.choice([0, 25]))
+    image = grey(rng.uniform(0, 255) + texture(rng) * rng.choice([0, 25]))
     for _ in range(rng.integers(2, 40)):
         start, end = rng.integers(0, SIDE, (2, 2)).tolist()
         level, kind = [int(rng.integers(256))], rng.integers(3)

@@ -1,0 +1,45 @@
+"""The columns of a labels file that say which findings an image has, and where."""
+
+from collections.abc import Mapping
+
+from cxr_daemon.domain.findings import FindingName
+from cxr_daemon.errors import LabelError
+from cxr_daemon.labels.case import Lesion, plain
+
+_PRESENT = ("1", "1.0", "1,0", "1.00", "1,00", "yes", "y", "true", "present")
+_ABSENT = ("0", "0.0", "0,0", "0.00", "0,00", "no", "n", "false", "absent")
+_UNKNOWN = ("", "-1", "-1.0", "-", "?", "na", "n/a", "#n/a", "nan", "null", "unknown", "uncertain")
+_BOX_NAMES: dict[str, FindingName | None] = {plain(name): name for name in FindingName} | {"other": None}
+
+
+def read_findings(row: Mapping[str, str], lesions: tuple[Lesion, ...], origin: str) -> dict[FindingName, bool]:
+    """Read the known findings from a row whose keys are plain column names. A box shows that its finding is present."""
+    findings = {}
+    for name in FindingName:
+        cell = row.get(plain(name), "").casefold()
+        boxed = any(lesion.finding == name for lesion in lesions)
+        if cell not in (*_PRESENT, *_ABSENT, *_UNKNOWN):
+            raise LabelError(f"{origin}: {name} is {row[plain(name)]!r}; write 1, 0, or nothing if it is unknown")
+        if boxed and cell in _ABSENT:
+            raise LabelError(f"{origin}: {name} is marked absent, but it has a box")
+        if boxed or cell not in _UNKNOWN:
+            findings[name] = cell not in _ABSENT
+    return findings
+
+
+def read_lesions(cell: str, origin: str) -> tuple[Lesion, ...]:
+    """Read boxes that are written as `finding left top right bottom`, and joined by semicolons."""
+    return tuple(_lesion(text.strip(), origin) for text in cell.split(";") if text.strip())
+
+
+def _lesion(text: str, origin: str) -> Lesion:
+    name, *numbers = text.rsplit(maxsplit=4)
+    try:
+        left, top, right, bottom = (float(number.replace(",", ".")) for number in numbers)
+    except ValueError as error:
+        raise LabelError(f"{origin}: write the box {text!r} as: finding left top right bottom") from error
+    if plain(name) not in _BOX_NAMES:
+        raise LabelError(f"{origin}: the box {text!r} must name one of {', '.join(FindingName)} or other")
+    if not (0 <= left < right <= 1 and 0 <= top < bottom <= 1):
+        raise LabelError(f"{origin}: the box {text!r} must give left, top, right and bottom as shares from 0 to 1")
+    return Lesion(_BOX_NAMES[plain(name)], left, top, right, bottom)
