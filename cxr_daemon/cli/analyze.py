@@ -1,6 +1,7 @@
 """Analysing files, with no daemon."""
 
 import contextlib
+import dataclasses
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,6 +14,7 @@ from cxr_daemon.errors import CxrError, UnusableImage
 
 if TYPE_CHECKING:
     from cxr_daemon.config.settings import Config
+    from cxr_daemon.domain.findings import Finding
     from cxr_daemon.domain.verdict import Picture
     from cxr_daemon.pipeline.files import FileAnalyser, Result
 
@@ -51,9 +53,15 @@ def analyze(
         if as_json:
             for result in results:
                 fields = {name: getattr(result.verdict, name) for name in _FIELDS}
-                print_json({"path": str(result.path), **fields, "model": result.model})
+                findings = [_as_json(finding) for finding in result.verdict.findings]
+                print_json({"path": str(result.path), **fields, "model": result.model, "findings": findings})
         else:
             _print_for_people(with_progress(results, len(files)))
+
+
+def _as_json(finding: "Finding") -> dict[str, object]:
+    regions = [dataclasses.asdict(region) for region in finding.regions]
+    return {"name": finding.name, "score": finding.score, "flagged": finding.flagged, "regions": regions}
 
 
 def settings_for_files(path: Path | None, overrides: dict[str, object]) -> "Config":
@@ -97,9 +105,13 @@ def _with_reports(result: "Result", number: int, folder: Path, config: "Config",
 
 
 def _print_for_people(results: Iterable["Result"]) -> None:
-    from cxr_daemon.reporting.wording import NOTICE, STATES, summary
+    from cxr_daemon.reporting.wording import NOTICE, STATES, not_looked_for, summary
 
     done = list(results)
     print_table(("File", "Outcome", "Score", "Detail"), ((result.path, *summary(result.verdict)) for result in done))
     counts = Counter(STATES[result.verdict.outcome].lower() for result in done)
-    print(f"\n{', '.join(f'{count} {state}' for state, count in counts.items())}. Model {done[0].model}.\n{NOTICE}")
+    print(f"\n{', '.join(f'{count} {state}' for state, count in counts.items())}. Model {done[0].model}.")
+    scored = next((result.verdict for result in done if result.verdict.score is not None), None)
+    if scored and (limits := not_looked_for(finding.name for finding in scored.findings)):
+        print(limits)
+    print(NOTICE)

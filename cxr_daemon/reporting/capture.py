@@ -1,22 +1,24 @@
-"""The Secondary Capture: the image with its activation map, and the result in words beneath."""
+"""The Secondary Capture: the image with its findings outlined, and the result in words beneath."""
 
 import functools
 import textwrap
 import warnings
 
+import cv2
 import numpy as np
 from highdicom.sc import SCImage
 from PIL import Image, ImageDraw, ImageFont
 from pydicom.dataset import Dataset
 
+from cxr_daemon.domain.findings import CATALOGUE, Finding
 from cxr_daemon.domain.records import Message, Report
 from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.reporting import dicom, wording
-from cxr_daemon.reporting.overlay import heat_layer
 
 WIDTH = 800
 _MARGIN = 18
-_MAP_NOTE = "Colour shows what raised the score. It does not outline a lesion."
+_YELLOW = (255, 197, 61)
+_EVIDENCE_NOTE = "The line surrounds what raised the score most. It is not the edge of a lesion."
 
 
 def build(report: Report, picture: Picture | None) -> Message:
@@ -41,25 +43,58 @@ def build(report: Report, picture: Picture | None) -> Message:
 
 
 def compose(report: Report, picture: Picture | None) -> Image.Image:
-    activation = None if picture is None else report.verdict.activation
-    headline, *rest = wording.sentences(report)
-    notes = [
-        line for sentence in [*rest, *[_MAP_NOTE] * (activation is not None)] for line in textwrap.wrap(sentence, 84)
-    ]
-    top = 0 if picture is None else min(round(WIDTH * picture.shape[0] / picture.shape[1]), 2 * WIDTH)
-    canvas = Image.new("RGB", (WIDTH, top + 2 * _MARGIN + 44 + 25 * len(notes)))
+    headline, *notes = wording.sentences(report)
+    shown = Image.new("RGB", (0, 0))
     if picture is not None:
-        size = (round(top * picture.shape[1] / picture.shape[0]), top)
-        corner = ((WIDTH - size[0]) // 2, 0)
-        canvas.paste(Image.fromarray(picture).resize(size, Image.Resampling.BICUBIC), corner)
-        if activation is not None:
-            layer = heat_layer(activation, size)
-            canvas.paste(layer, corner, layer)
-    draw = ImageDraw.Draw(canvas)
-    draw.text((_MARGIN, top + _MARGIN), headline, "#ffc53d" if wording.finding(report) else "white", _font(29))
-    for row, line in enumerate(notes):
-        draw.text((_MARGIN, top + _MARGIN + 44 + 25 * row), line, "#d0d0d0", _font(18))
+        shown, note = _outlined(report, picture)
+        notes.append(note)
+    lines = [(line, _YELLOW if wording.is_flag(report) else "white", 26) for line in textwrap.wrap(headline, 56)]
+    lines += [(line, "#d0d0d0", 18) for note in notes for line in textwrap.wrap(note, 84)]
+    canvas = Image.new("RGB", (WIDTH, shown.height + 2 * _MARGIN + sum(size + 8 for _, _, size in lines)))
+    canvas.paste(shown, ((WIDTH - shown.width) // 2, 0))
+    top = shown.height + _MARGIN
+    for line, colour, size in lines:
+        canvas.paste(colour, (_MARGIN, top), _lettering(line, size))
+        top += size + 8
     return canvas
+
+
+def _outlined(report: Report, picture: Picture) -> tuple[Image.Image, str]:
+    """Scale the picture and draw on it. Also give a note, if what is drawn needs one."""
+    rows, columns = picture.shape
+    scale = min(WIDTH / columns, 2 * WIDTH / rows)
+    size = (max(round(columns * scale), 1), max(round(rows * scale), 1))
+    scaled = cv2.resize(picture, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
+    shown = Image.fromarray(scaled).convert("RGB")
+    if findings := wording.flagged_findings(report):
+        for finding in findings:
+            _draw_finding(shown, finding)
+    elif wording.is_flag(report) and report.verdict.activation is not None:
+        _draw_evidence(shown, report.verdict.activation)
+        return shown, _EVIDENCE_NOTE
+    return shown, ""
+
+
+def _draw_finding(shown: Image.Image, finding: Finding) -> None:
+    label = _lettering(CATALOGUE[finding.name].words, 16)
+    for region in finding.regions:
+        left, top, right, bottom = np.rint(np.multiply(region.box, shown.size * 2)).astype(int).tolist()
+        ImageDraw.Draw(shown).rounded_rectangle((left, top, right, bottom), 10, outline=_YELLOW, width=2)
+        shown.paste(_YELLOW, (min(left, shown.width - label.width), max(top - label.height - 2, 0)), label)
+
+
+def _draw_evidence(shown: Image.Image, activation: Picture) -> None:
+    strong = cv2.resize(activation, shown.size, interpolation=cv2.INTER_CUBIC) > 150
+    for contour in cv2.findContours(strong.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
+        ImageDraw.Draw(shown).line([*contour.ravel().tolist(), *contour[0, 0].tolist()], _YELLOW, 2)
+
+
+@functools.lru_cache(64)
+def _lettering(line: str, size: int) -> Image.Image:
+    """Render a line as a mask. Most lines recur, and rendering is the slowest step of a capture."""
+    mask = Image.new("L", (round(_font(size).getlength(line)) + 1, size + 6))
+    ImageDraw.Draw(mask).text((0, 0), line, 255, _font(size))
+    return mask
 
 
 @functools.cache

@@ -11,7 +11,8 @@ from pydicom.filewriter import dcmwrite
 
 import cxr_daemon.imaging.dicomfile  # noqa: F401 - sets how strict pydicom is
 from cxr_daemon import __version__
-from cxr_daemon.domain.records import PRODUCT, Message, Report
+from cxr_daemon.domain.findings import Region
+from cxr_daemon.domain.records import PRODUCT, Header, Message, Report
 
 _NAMESPACE = uuid.UUID("6aa14d0e-53f0-4c0b-9d55-3f5b1c7e8a21")
 
@@ -79,23 +80,33 @@ def refer(item: Dataset, sop_class: str, sop_instance: str) -> Dataset:
     return item
 
 
+def outline(region: Region, header: Header) -> list[float]:
+    """Give a region's box as a closed line in the image's pixels: column, row, column, row and so on."""
+    left, right = region.box[0] * header.columns, region.box[2] * header.columns
+    top, bottom = region.box[1] * header.rows, region.box[3] * header.rows
+    return [left, top, right, top, right, bottom, left, bottom, left, top]
+
+
 def finish(dataset: Dataset, report: Report, document: str) -> Message:
     """Put an object into the image's study, in a new series, and encode it as a Part 10 file."""
     for keyword, name in FROM_HEADER.items():
         setattr(dataset, keyword, getattr(report.header, name))
     dataset.SOPInstanceUID = dataset.file_meta.MediaStorageSOPInstanceUID = derived_uid(report.id, document)
     dataset.SeriesInstanceUID = derived_uid(report.id, document, "series")
-    # One offset covers all the times of an object, the copied study time among them.
-    zone = (
-        datetime.strptime(report.header.utc_offset, "%z").tzinfo if report.header.utc_offset else report.created.tzinfo
-    )
-    day, time, dataset.TimezoneOffsetFromUTC = report.created.astimezone(zone).strftime("%Y%m%d %H%M%S %z").split()
-    dataset.ContentDate = dataset.SeriesDate = dataset.InstanceCreationDate = day
-    dataset.ContentTime = dataset.SeriesTime = dataset.InstanceCreationTime = time
+    created = report.created
+    # One offset covers all the times of an object. The copied study time may be from another zone than ours, so the
+    # object states an offset only if the image did.
+    if report.header.utc_offset:
+        dataset.TimezoneOffsetFromUTC = report.header.utc_offset
+        created = created.astimezone(datetime.strptime(report.header.utc_offset, "%z").tzinfo)
+    day, time = created.strftime("%Y%m%d %H%M%S").split()
+    for event in ("Series", "InstanceCreation", "PresentationCreation" if dataset.Modality == "PR" else "Content"):
+        setattr(dataset, f"{event}Date", day)
+        setattr(dataset, f"{event}Time", time)
     return Message(document, dataset.SOPInstanceUID, encode(dataset))
 
 
 def encode(dataset: Dataset) -> bytes:
     buffer = io.BytesIO()
-    dcmwrite(buffer, dataset)
+    dcmwrite(buffer, dataset, enforce_file_format=True)
     return buffer.getvalue()

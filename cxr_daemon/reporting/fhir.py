@@ -5,13 +5,19 @@ import uuid
 from typing import Any
 
 from cxr_daemon.config.destinations import FhirDestination
+from cxr_daemon.domain.findings import CATALOGUE, Code, Finding
 from cxr_daemon.domain.records import PRODUCT, Message, Report
 from cxr_daemon.reporting import wording
 
 Json = dict[str, Any]
 
 _HL7 = "http://terminology.hl7.org/CodeSystem"
-_SYSTEMS = {"LN": "http://loinc.org", "SCT": "http://snomed.info/sct", wording.LOCAL: f"urn:{PRODUCT}:codes"}
+_SYSTEMS = {
+    "DCM": "http://dicom.nema.org/resources/ontology/DCM",
+    "LN": "http://loinc.org",
+    "SCT": "http://snomed.info/sct",
+    wording.LOCAL: f"urn:{PRODUCT}:codes",
+}
 
 
 def build(report: Report, destination: FhirDestination) -> Message:
@@ -51,31 +57,52 @@ def _diagnostic_report(report: Report, destination: FhirDestination, observation
 
 
 def _observations(report: Report, destination: FhirDestination) -> list[Json]:
-    def observation(code: wording.Code, **values: Any) -> Json:
-        return (
-            _resource("Observation", code.value, code, report, destination)
-            | values
-            | {
-                "category": [_concept_in(f"{_HL7}/observation-category", "imaging", "Imaging")],
-                "device": {"display": report.verdict.model or PRODUCT},
-                "note": [{"text": wording.NOTICE}],
-            }
-        )
-
-    finding = wording.finding(report)
-    triage = observation(
-        wording.TRIAGE,
-        valueCodeableConcept=_concept(wording.state(report)),
-        interpretation=finding and [_concept_in(f"{_HL7}/v3-ObservationInterpretation", "A", "Abnormal")],
-        component=finding and [{"code": _concept(wording.SUSPECTED), "valueCodeableConcept": _concept(finding)}],
-    )
+    """Make the triage, the score, and each finding that was looked for, so that a later message can replace each."""
+    triage = _observation(wording.TRIAGE.value, wording.TRIAGE, report, destination)
+    triage["valueCodeableConcept"] = _concept(wording.state(report))
+    if suspected := wording.suspected_class(report):
+        triage["interpretation"] = _abnormal()
+        triage["component"] = [{"code": _concept(wording.SUSPECTED), "valueCodeableConcept": _concept(suspected)}]
     if report.verdict.score is None:
         return [triage]
-    quantity = {"value": round(report.verdict.score, 3), "system": "http://unitsofmeasure.org", "code": "1"}
-    return [triage, observation(wording.SCORE, valueQuantity=None if report.withdraws else quantity)]
+    score = _observation(wording.SCORE.value, wording.SCORE, report, destination)
+    if not report.withdraws:
+        score["valueQuantity"] = _quantity(report.verdict.score)
+    return [triage, score, *(_finding(finding, report, destination) for finding in report.verdict.findings)]
 
 
-def _resource(kind: str, name: str, code: wording.Code, report: Report, destination: FhirDestination) -> Json:
+def _finding(finding: Finding, report: Report, destination: FhirDestination) -> Json:
+    observation = _observation(finding.name.replace("_", "-"), CATALOGUE[finding.name].code, report, destination)
+    if report.withdraws:
+        return observation
+    observation["valueCodeableConcept"] = _concept(wording.state_code("flagged" if finding.flagged else "not_flagged"))
+    observation["component"] = [{"code": _concept(wording.FINDING_SCORE), "valueQuantity": _quantity(finding.score)}]
+    if finding.flagged:
+        observation["interpretation"] = _abnormal()
+    if finding.regions and (zone := finding.regions[0].zone):
+        observation["bodySite"] = _concept(wording.ZONES[zone]) | {"text": wording.place(finding.regions[0])}
+    if side := wording.laterality(finding):
+        observation["component"].append({"code": _concept(wording.LATERALITY), "valueCodeableConcept": _concept(side)})
+    return observation
+
+
+def _observation(name: str, code: Code, report: Report, destination: FhirDestination) -> Json:
+    return _resource("Observation", name, code, report, destination) | {
+        "category": [_concept_in(f"{_HL7}/observation-category", "imaging", "Imaging")],
+        "device": {"display": report.verdict.model or PRODUCT},
+        "note": [{"text": wording.NOTICE}],
+    }
+
+
+def _abnormal() -> list[Json]:
+    return [_concept_in(f"{_HL7}/v3-ObservationInterpretation", "A", "Abnormal")]
+
+
+def _quantity(score: float) -> Json:
+    return {"value": round(score, 3), "system": "http://unitsofmeasure.org", "code": "1"}
+
+
+def _resource(kind: str, name: str, code: Code, report: Report, destination: FhirDestination) -> Json:
     header, day = report.header, report.header.study_date
     patient = {
         "system": destination.patient_id_system,
@@ -101,7 +128,7 @@ def _address(resource: Json) -> str:
     return f"{resource['resourceType']}/{resource['id']}"
 
 
-def _concept(code: wording.Code) -> Json:
+def _concept(code: Code) -> Json:
     return _concept_in(_SYSTEMS[code.scheme], code.value, code.meaning)
 
 

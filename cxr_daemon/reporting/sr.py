@@ -4,44 +4,80 @@ import io
 
 from pydicom import dcmread
 from pydicom.dataset import Dataset
+from pydicom.filereader import read_dataset
 
+from cxr_daemon.domain.findings import CATALOGUE, Code, Finding
 from cxr_daemon.domain.records import Message, Report
 from cxr_daemon.reporting import dicom, sr_templates, wording
-from cxr_daemon.reporting.sr_templates import CERTAINTY, COMMENT, FINDING, TRACKING_UID, Template
+from cxr_daemon.reporting.sr_templates import (
+    CERTAINTY,
+    COMMENT,
+    IMAGE_REGION,
+    MEASUREMENTS,
+    TRACKING_NAME,
+    TRACKING_UID,
+    Template,
+)
 
 
 def measurement_report(report: Report) -> Message:
-    verdict, scored = report.verdict, wording.has_score(report)
+    numbers = _numbers(report)
     template = sr_templates.measurement_report(
-        verdict.model or "", wording.state(report), wording.finding(report), scored
+        report.verdict.model or "", wording.state(report), wording.suspected_class(report), tuple(numbers)
     )
     document = _opened(template, report, COMMENT.value)
     _item(document, template, TRACKING_UID.value).UID = dicom.derived_uid(report.withdraws or report.id, "tracking")
-    numbers = {
-        wording.SCORE: verdict.score,
-        wording.THRESHOLD: verdict.threshold,
-        CERTAINTY: 100 * wording.certainty(verdict),
-    }
-    for code, number in numbers.items():
-        if code.value in template.paths:
-            _item(document, template, code.value).MeasuredValueSequence[0].NumericValue = f"{number:.4g}"
+    _fill_numbers(document, template, numbers)
+    groups = _item(document, template, MEASUREMENTS.value).ContentSequence
+    if report.header.rows:  # an image that was stored before release 0.3.0 has no size on record
+        for finding in wording.flagged_findings(report):
+            groups.extend(_region_group(report, finding, index) for index in range(len(finding.regions)))
     return _finished(document, report, "sr")
 
 
 def text_report(report: Report) -> Message:
-    document = _opened(sr_templates.text_report(report.verdict.model or ""), report, FINDING.value)
+    document = _opened(sr_templates.text_report(report.verdict.model or ""), report, wording.FINDING.value)
     return _finished(document, report, "basic_text_sr")
+
+
+def _numbers(report: Report) -> dict[Code, float | None]:
+    numbers = {}
+    if wording.has_score(report):
+        numbers = {wording.SCORE: report.verdict.score, wording.THRESHOLD: report.verdict.threshold}
+    if certainty := wording.certainty(report):
+        numbers[CERTAINTY] = 100 * certainty
+    return numbers
+
+
+def _region_group(report: Report, finding: Finding, index: int) -> Dataset:
+    region = finding.regions[index]
+    template = sr_templates.region_group(report.verdict.model or "", finding.name, region.side, region.zone)
+    group = read_dataset(io.BytesIO(template.encoded), is_implicit_VR=False, is_little_endian=True)
+    _item(group, template, TRACKING_NAME.value).TextValue = f"Suspected {CATALOGUE[finding.name].words} {index + 1}"
+    _item(group, template, TRACKING_UID.value).UID = dicom.derived_uid(report.id, finding.name, str(index))
+    _item(group, template, IMAGE_REGION.value).GraphicData = dicom.outline(region, report.header)
+    _fill_numbers(group, template, {wording.FINDING_SCORE: finding.score, wording.THRESHOLD: finding.threshold})
+    _refer_to_image(group, template, report)
+    return group
 
 
 def _opened(template: Template, report: Report, text_item: str) -> Dataset:
     document, header = dcmread(io.BytesIO(template.encoded)), report.header
     _item(document, template, text_item).TextValue = wording.text(report)
-    dicom.refer(
-        _item(document, template, "IMAGE").ReferencedSOPSequence[0], header.sop_class_uid, header.sop_instance_uid
-    )
+    _refer_to_image(document, template, report)
     evidence = _reference(header.study_uid, header.series_uid, header.sop_class_uid, header.sop_instance_uid)
     document.CurrentRequestedProcedureEvidenceSequence = [evidence]
     return document
+
+
+def _fill_numbers(content: Dataset, template: Template, numbers: dict[Code, float | None]) -> None:
+    for code, number in numbers.items():
+        _item(content, template, code.value).MeasuredValueSequence[0].NumericValue = f"{number:.4g}"
+
+
+def _refer_to_image(content: Dataset, template: Template, report: Report) -> None:
+    reference = _item(content, template, "IMAGE").ReferencedSOPSequence[0]
+    dicom.refer(reference, report.header.sop_class_uid, report.header.sop_instance_uid)
 
 
 def _finished(document: Dataset, report: Report, name: str) -> Message:

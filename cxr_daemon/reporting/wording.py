@@ -1,16 +1,10 @@
 """What reports say, in words and in codes. They never call a chest normal."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
 
+from cxr_daemon.domain.findings import CATALOGUE, Code, Finding, FindingName, Region, Side, Zone
 from cxr_daemon.domain.records import Report
 from cxr_daemon.domain.verdict import Outcome, Verdict
-
-
-class Code(NamedTuple):
-    value: str
-    scheme: str
-    meaning: str
-
 
 LOCAL = "99CXRD"
 CHEST_XRAY = Code("30745-4", "LN", "Chest X-ray")
@@ -20,15 +14,27 @@ SUSPECTED = Code("suspected", LOCAL, "Suspected finding")
 SCORE = Code("score", LOCAL, "Abnormality score")
 THRESHOLD = Code("threshold", LOCAL, "Flag threshold")
 
-FINDINGS = {
+FINDING = Code("121071", "DCM", "Finding")
+FINDING_SCORE = Code("finding_score", LOCAL, "Finding score")
+LATERALITY = Code("272741003", "SCT", "Laterality")
+
+SIDES = {Side.RIGHT: Code("24028007", "SCT", "Right"), Side.LEFT: Code("7771000", "SCT", "Left")}
+BILATERAL = Code("51440002", "SCT", "Bilateral")
+ZONES = {
+    Zone.UPPER: Code("281392002", "SCT", "Upper zone of lung"),
+    Zone.MIDDLE: Code("281393007", "SCT", "Middle zone of lung"),
+    Zone.LOWER: Code("281394001", "SCT", "Lower zone of lung"),
+}
+UNSPECIFIED = "other_abnormal"
+CLASS_CODES = {
     "covid19": Code("882784691000119100", "SCT", "COVID-19 pneumonia"),
     "viral_pneumonia": Code("75570004", "SCT", "Viral pneumonia"),
-    "other_abnormal": Code("408574004", "SCT", "Imaging result abnormal"),
+    UNSPECIFIED: Code("408574004", "SCT", "Imaging result abnormal"),
 }
 CLASS_NAMES = {
     "covid19": "COVID-19 pneumonia",
     "viral_pneumonia": "viral pneumonia",
-    "other_abnormal": "unspecified abnormality",
+    UNSPECIFIED: "unspecified abnormality",
     "normal": "no abnormality",
 }
 STATES = {
@@ -43,29 +49,90 @@ NOTICE = "Machine-made and unverified; not a diagnosis. For research and evaluat
 
 
 def state(report: Report) -> Code:
-    name = "withdrawn" if report.withdraws else str(report.verdict.outcome)
+    return state_code("withdrawn" if report.withdraws else report.verdict.outcome.value)
+
+
+def state_code(name: str) -> Code:
     return Code(name, LOCAL, STATES[name])
 
 
-def finding(report: Report) -> Code | None:
-    label = None if report.withdraws else report.verdict.label
-    return FINDINGS.get(label, FINDINGS["other_abnormal"]) if label else None
+def is_flag(report: Report) -> bool:
+    return report.verdict.outcome == Outcome.FLAGGED and not report.withdraws
+
+
+def suspected_class(report: Report) -> Code | None:
+    if not is_flag(report):
+        return None
+    return CLASS_CODES[report.verdict.label or UNSPECIFIED]
+
+
+def flagged_findings(report: Report) -> tuple[Finding, ...]:
+    if not is_flag(report):
+        return ()
+    return report.verdict.flagged_findings
 
 
 def has_score(report: Report) -> bool:
     return report.verdict.score is not None and not report.withdraws
 
 
-def certainty(verdict: Verdict) -> float:
-    """The probability of the suspected finding; that of an unspecified abnormality is the score."""
-    named = verdict.label != "other_abnormal" and (verdict.probabilities or {}).get(verdict.label or "")
-    return named or verdict.score or 0.0
+def certainty(report: Report) -> float | None:
+    """Give the probability of a named class. An unspecified abnormality has none, as it would only repeat the score."""
+    verdict = report.verdict
+    if not is_flag(report) or verdict.label == UNSPECIFIED:
+        return None
+    return (verdict.probabilities or {}).get(verdict.label or "")
+
+
+def laterality(finding: Finding) -> Code | None:
+    sides = {region.side for region in finding.regions if region.side}
+    if len(sides) == 1:
+        return SIDES[sides.pop()]
+    return BILATERAL if sides else None
+
+
+def place(region: Region) -> str:
+    """Say where a region is, as in "right upper zone". It is empty for the heart."""
+    if region.zone is None:
+        return ""
+    return f"{region.side or ''} {region.zone} zone".strip()
+
+
+def located(finding: Finding) -> str:
+    """Name a finding with its places, as in "lung opacity (right upper zone, left lower zone)"."""
+    words = CATALOGUE[finding.name].words
+    if places := ", ".join(dict.fromkeys(filter(None, map(place, finding.regions)))):
+        return f"{words} ({places})"
+    return words
+
+
+def suspicion(verdict: Verdict) -> str:
+    """Say what a flag suspects: its class if that is named, and its findings."""
+    names = [located(finding) for finding in verdict.flagged_findings]
+    label = verdict.label or UNSPECIFIED
+    if not names:
+        return CLASS_NAMES[label]
+    if label == UNSPECIFIED:
+        return _listed(names)
+    return f"{CLASS_NAMES[label]}, with {_listed(names)}"
+
+
+def not_looked_for(reported: Iterable[FindingName]) -> str:
+    """Say in a sentence which findings a model does not report. It is empty if the model reports them all."""
+    names = set(reported)
+    if not names:
+        return "This model names no findings."
+    if missing := [entry.words for name, entry in CATALOGUE.items() if name not in names]:
+        return f"Not looked for: {', '.join(missing)}."
+    return ""
 
 
 def summary(verdict: Verdict) -> tuple[str, str, str]:
-    """The outcome, the score and the detail, for a table."""
-    detail = f"suspected {CLASS_NAMES[verdict.label]}" if verdict.label else verdict.reason or ""
-    return STATES[verdict.outcome], "" if verdict.score is None else f"{verdict.score:.3f}", detail
+    """Give the outcome, the score and the detail, for a table."""
+    if verdict.score is None:
+        return STATES[verdict.outcome], "", verdict.reason or ""
+    detail = f"suspected {suspicion(verdict)}" if verdict.outcome == Outcome.FLAGGED else ""
+    return STATES[verdict.outcome], f"{verdict.score:.3f}", detail
 
 
 def headline(report: Report) -> str:
@@ -73,25 +140,36 @@ def headline(report: Report) -> str:
     if report.withdraws:
         return "WITHDRAWN: disregard the earlier automatic result."
     if verdict.outcome == Outcome.FLAGGED:
-        return f"FLAGGED: suspected {CLASS_NAMES.get(verdict.label or '', CLASS_NAMES['other_abnormal'])}."
-    return "NOT FLAGGED." if verdict.outcome == Outcome.NOT_FLAGGED else f"NOT ANALYSED: {verdict.reason}."
+        return f"FLAGGED: suspected {suspicion(verdict)}."
+    if verdict.outcome == Outcome.NOT_FLAGGED:
+        return "NOT FLAGGED."
+    return f"NOT ANALYSED: {verdict.reason}."
 
 
 def sentences(report: Report) -> list[str]:
+    return [headline(report), *filter(None, _details(report)), NOTICE]
+
+
+def _details(report: Report) -> list[str]:
     verdict = report.verdict
     if report.withdraws:
-        detail = ["Its image was sent again with corrected patient or order details."]
-    elif verdict.score is None:
-        detail = ["The image has no automatic result."]
-    else:
-        flagged = verdict.outcome == Outcome.FLAGGED
-        detail = [
-            f"Abnormality score {verdict.score:.3f}, threshold {verdict.threshold:.3f}, model {verdict.model}.",
-            "Chest X-ray findings are not specific to a cause."
-            if flagged
-            else "This rules out no disease, COVID-19 included.",
-        ]
-    return [headline(report), *detail, NOTICE]
+        return ["Its image was sent again with corrected patient or order details."]
+    if verdict.score is None:
+        return ["The image has no automatic result."]
+    caution = "This rules out no disease, COVID-19 included."
+    if verdict.outcome == Outcome.FLAGGED:
+        caution = "Chest X-ray findings are not specific to a cause."
+    return [
+        f"Abnormality score {verdict.score:.3f}, threshold {verdict.threshold:.3f}, model {verdict.model}.",
+        not_looked_for(finding.name for finding in verdict.findings),
+        caution,
+    ]
+
+
+def _listed(names: list[str]) -> str:
+    if len(names) == 1:
+        return names[0]
+    return f"{', '.join(names[:-1])} and {names[-1]}"
 
 
 def text(report: Report) -> str:

@@ -48,7 +48,7 @@ def test_one_line_for_each_file_and_the_reports(tmp_path):
     lines = [json.loads(line) for line in done.stdout.splitlines()]
     assert [line["outcome"] for line in lines] == ["flagged", "ignored", "flagged", *["not_analysed"] * 3]
     for line in lines:
-        assert list(line) == ["path", "outcome", "reason", "score", "label", "probabilities", "model"]
+        assert list(line) == ["path", "outcome", "reason", "score", "label", "probabilities", "model", "findings"]
         assert bool(line["reason"]) != bool(line["label"])
     assert sum(lines[0]["probabilities"].values()) == pytest.approx(1)
     report, message = sorted((tmp_path / "out").iterdir())

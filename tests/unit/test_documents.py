@@ -82,14 +82,14 @@ def test_every_real_header_gives_documents_with_its_name():
             assert parsed(message.payload).PatientName == str(source.get("PatientName", "")), path
 
 
-def test_the_capture_colours_only_where_the_map_is():
+def test_the_capture_of_a_flag_without_findings_rings_its_evidence():
     spot = np.zeros((8, 8), np.uint8)
     spot[2, 2] = 255
     pixels = parsed(
         reporting.messages(Report(header(), replace(FLAGGED, activation=spot)), ALL, lambda: PICTURE)[2].payload
     ).pixel_array
     tint = np.ptp(pixels, axis=2)
-    assert tint[266, 250] > 50
+    assert tint[266, 150:250].any() and tint[266, 250:350].any() and not tint[250:280, 235:265].any()
     assert not tint[450:850].any()
     assert pixels[860:].any()
 

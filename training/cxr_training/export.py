@@ -28,7 +28,6 @@ from cxr_training.stored import Stored, ensemble_outputs, of_run
 _LEAST_FINDING_AUC = 0.85
 RUNS = "training.json"
 CARD = "MODEL_CARD.md"
-RunsByMember = TypeAdapter(dict[str, Run])
 
 
 def export(
@@ -58,7 +57,7 @@ def export(
         **fitted,
     )
     (out / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n")
-    (out / RUNS).write_bytes(RunsByMember.dump_json(runs, indent=1) + b"\n")
+    (out / RUNS).write_bytes(TypeAdapter(dict[str, Run]).dump_json(runs, indent=1) + b"\n")
     bundle = Bundle.load(out)
     (out / CARD).write_text(_card(bundle, runs, len(val), sensitivity), encoding="utf-8")
     return bundle

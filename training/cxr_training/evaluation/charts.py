@@ -15,21 +15,18 @@ from cxr_daemon.inference.manifest import CLASSES
 from cxr_daemon.labels.case import NOT_FRONTAL
 from cxr_training.data.images import picture_of
 from cxr_training.evaluation.measure import Result, scored
-from cxr_training.runs import Run
 
 BySplit = Mapping[str, Sequence[Result]]
 
 
-def training_curves(runs: Mapping[str, Run]) -> str:
+def training_curves(histories: Mapping[str, list[dict[str, float]]]) -> str:
     panels = {"loss": "Training loss (augmented)", "val_loss": "Validation loss"}
     panels |= {"val_auc": "Validation AUC", "val_accuracy": "Validation accuracy"}
-    shown = [key for key in panels if any(key in run.history[0] for run in runs.values())]
+    shown = [key for key in panels if any(key in history[0] for history in histories.values())]
     figure, row = _row(len(shown), 3.6, 3)
     for axes, key in zip(row, shown, strict=True):
-        for name, run in runs.items():
-            axes.plot(
-                range(1, len(run.history) + 1), [epoch.get(key, math.nan) for epoch in run.history], ".-", label=name
-            )
+        for name, history in histories.items():
+            axes.plot(range(1, len(history) + 1), [epoch.get(key, math.nan) for epoch in history], ".-", label=name)
         axes.set(title=panels[key], xlabel="epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     row[0].legend()

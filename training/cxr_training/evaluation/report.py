@@ -13,14 +13,16 @@ from cxr_daemon.labels.measures import decimal, percent
 from cxr_training.evaluation import charts
 from cxr_training.evaluation.figures import Figures
 from cxr_training.evaluation.measure import Result
-from cxr_training.export import RUNS, RunsByMember
+from cxr_training.export import RUNS
 
 _EXAMPLES = 6
 
 
 def write_report(bundle: Bundle, figures: Figures, results: Sequence[Result], out: Path, examples: bool) -> None:
     splits = {split: rows for split in SPLITS if (rows := [r for r in results if r.case.split == split])}
-    runs = RunsByMember.validate_json((bundle.path / RUNS).read_bytes()) if (bundle.path / RUNS).exists() else {}
+    histories = {}
+    if (bundle.path / RUNS).exists():
+        histories = {member: run["history"] for member, run in json.loads((bundle.path / RUNS).read_bytes()).items()}
     flagged = [result for result in results if result.flagged and examples]
     shown = flagged[:: max(len(flagged) // _EXAMPLES, 1)][:_EXAMPLES]
     templates = Environment(
@@ -29,7 +31,7 @@ def write_report(bundle: Bundle, figures: Figures, results: Sequence[Result], ou
     templates.filters |= {"percent": percent, "decimal": decimal}
     page = templates.get_template("report.html").render(
         figures=figures,
-        curves=charts.training_curves(runs) if runs else None,
+        curves=charts.training_curves(histories) if histories else None,
         roc=charts.roc_and_calibration(splits, figures.threshold),
         confusion=charts.confusion_matrices(splits),
         maps=charts.examples(shown) if shown else None,
