@@ -33,7 +33,7 @@ def read_rows(path: Path, columns: Mapping[str, Sequence[str]], required: Sequen
             header = _names(titles, name_of)
             _refuse_twins(path, header, titles, columns)
             return _rows(path, lines, header, titles)
-    wanted = " and ".join(f"a column for the {name} ({', '.join(columns[name])})" for name in required)
+    wanted = " and ".join(f"one {name} column ({', '.join(columns[name])})" for name in required)
     raise LabelError(f"{path} has no header row with {wanted}")
 
 

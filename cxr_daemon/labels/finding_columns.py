@@ -16,15 +16,28 @@ def read_findings(row: Mapping[str, str], lesions: tuple[Lesion, ...], origin: s
     """Read the known findings from a row whose keys are plain column names. A box shows that its finding is present."""
     findings = {}
     for name in FindingName:
-        cell = row.get(plain(name), "").casefold()
-        boxed = any(lesion.finding == name for lesion in lesions)
-        if cell not in (*_PRESENT, *_ABSENT, *_UNKNOWN):
-            raise LabelError(f"{origin}: {name} is {row[plain(name)]!r}; write 1, 0, or nothing if it is unknown")
-        if boxed and cell in _ABSENT:
-            raise LabelError(f"{origin}: {name} is marked absent, but it has a box")
-        if boxed or cell not in _UNKNOWN:
-            findings[name] = cell not in _ABSENT
+        cell = row.get(plain(name), "")
+        try:
+            present = read_presence(cell)
+        except ValueError as error:
+            raise LabelError(f"{origin}: {name} is {cell!r}; write 1, 0, or nothing if it is unknown") from error
+        if any(lesion.finding == name for lesion in lesions):
+            if present is False:
+                raise LabelError(f"{origin}: {name} is marked absent, but it has a box")
+            present = True
+        if present is not None:
+            findings[name] = present
     return findings
+
+
+def read_presence(cell: str) -> bool | None:
+    """Read a yes, a no or an unknown, and raise ValueError for anything else."""
+    word = cell.casefold()
+    if word in _UNKNOWN:
+        return None
+    if word not in (*_PRESENT, *_ABSENT):
+        raise ValueError(cell)
+    return word in _PRESENT
 
 
 def read_lesions(cell: str, origin: str) -> tuple[Lesion, ...]:

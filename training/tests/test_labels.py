@@ -45,7 +45,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, text):
         ("file,label\na.png,normal\na.png,covid19\n", "row 3: a.png has another label or split at .*row 2"),
         ("file,label,patient,split\na.png,normal,7,train\nsub/b.png,normal,7,test\n", "row 3: this patient .*row 2"),
         ("file,label,finding\na.png,normal,covid19\n", "'label' and 'finding' could each be the label column"),
-        ("picture,label\na.png,normal\n", "no header row with a file column"),
+        ("picture,label\na.png,normal\n", "no header row with one file column"),
         ("file,label\n", "no labelled images"),
         ("file,label\na.png,normal\n".encode("utf-16"), "not UTF-8"),
     ],

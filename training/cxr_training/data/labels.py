@@ -10,22 +10,12 @@ from cxr_daemon.errors import LabelError
 from cxr_daemon.inference.manifest import CLASSES, NORMAL
 from cxr_daemon.inference.pixels import Array
 from cxr_daemon.labels.case import NOT_FRONTAL, Case
-from cxr_daemon.labels.table import once_each, read_table
-from cxr_training.data.folders import read_folders
+from cxr_daemon.labels.reading import read_labelled
 from cxr_training.data.splits import assign_splits
-
-_TABLES = ("labels.csv", "metadata.csv")
 
 
 def read_cases(data: Path) -> list[Case]:
-    if data.is_dir():
-        table = next((data / name for name in _TABLES if (data / name).is_file()), None)
-        cases = read_table(table) if table else read_folders(data)
-    else:
-        cases = read_table(data)
-    if not cases:
-        raise LabelError(f"{data} holds no labelled images")
-    return assign_splits(once_each(cases))
+    return assign_splits(read_labelled(data))
 
 
 def chests(cases: Iterable[Case], *splits: str) -> list[Case]:
