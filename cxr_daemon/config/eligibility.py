@@ -29,9 +29,11 @@ class Eligibility(Section):
     views: list[str] = ["pa", "ap", "frontal", "face"]
     """A view or series description with one of these words is ours, whatever else it says."""
     other_views: list[str] = _OTHER_VIEWS.split()
-    """Otherwise, a view with one of these words is ignored. The series description stands in for an absent view."""
-    excluded_descriptions: list[str] = ["phantom", "dose report", "bone suppression", "bone suppressed"]
+    """Otherwise, a view with one of these words is ignored. So is such a series description, if the pixels agree."""
+    excluded_descriptions: list[str] = ["phantom", "dose report"]
     """An image whose study or series description holds one of these phrases is ignored."""
+    derived_descriptions: list[str] = ["bone suppression", "bone suppressed"]
+    """An image that is marked as derived, and whose series description holds one of these phrases, is ignored."""
     min_age: float = Field(0, ge=0)
     """Younger patients, in years, are ignored."""
     max_age: float | None = Field(None, gt=0)

@@ -27,7 +27,7 @@ def serve(connection: Connection) -> None:
 
 def main() -> None:
     cv2.setNumThreads(1)
-    for codec in ("jpeg8", "jpegls", "jpeg2k", "dicomrle"):
+    for codec in ("jpeg8", "jpegls", "jpeg2k", "dicomrle", "png"):
         getattr(imagecodecs, f"{codec}_decode")
     greyscale.stretch(np.eye(16))
     connection = Connection(int(sys.argv[1]))

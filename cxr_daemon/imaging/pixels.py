@@ -1,10 +1,11 @@
-"""A DICOM image's stored values, as one channel."""
+"""Reads a DICOM image's stored values, as one channel."""
 
 import io
 import mmap
+from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-import cv2
+import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import uid
@@ -13,98 +14,139 @@ from pydicom.encaps import generate_frames
 from pydicom.pixels import apply_color_lut
 
 from cxr_daemon.errors import UnusableImage
-from cxr_daemon.imaging import codecs
+from cxr_daemon.imaging import colour
+from cxr_daemon.imaging.dicomfile import is_little_endian, transfer_syntax, unsupported_syntax
+from cxr_daemon.imaging.frames import Frame, cut_short
+from cxr_daemon.imaging.jpeg import decode_jpeg
+from cxr_daemon.imaging.jpeg2000 import decode_jpeg2000
 
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _MAPPING = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_GE_BIG_ENDIAN_PIXELS = "1.2.840.113619.5.2"
 
 
-def pixel_data(dataset: Dataset, stream: BinaryIO) -> tuple[memoryview, bool]:
-    """The value of Pixel Data, not copied, and whether it is encapsulated."""
-    whole = (
-        stream.getvalue() if isinstance(stream, io.BytesIO) else mmap.mmap(stream.fileno(), 0, _MAPPING, mmap.PROT_READ)
-    )
-    element = memoryview(whole)[stream.tell() :]
-    start = 12 if bytes(element[4:6]) in (b"OB", b"OW", b"UN") else 8
+@dataclass(frozen=True)
+class PixelData:
+    value: memoryview
+    is_encapsulated: bool
+
+
+def pixel_data(dataset: Dataset, stream: BinaryIO) -> PixelData:
+    """Return the element at which the stream stands, without copying it."""
+    if isinstance(stream, io.BytesIO):
+        whole = memoryview(stream.getvalue())
+    else:
+        whole = memoryview(mmap.mmap(stream.fileno(), 0, _MAPPING, mmap.PROT_READ))
+    element, start = whole[stream.tell() :], 8
+    if bytes(element[4:6]) in (b"OB", b"OW", b"UN"):
+        start = 12
     length = int.from_bytes(element[start - 4 : start], "little" if is_little_endian(dataset) else "big")
     if not length or len(element) <= start:
         raise UnusableImage("no_pixels", "the image has no pixel data")
-    return element[start : start + length], length == _UNDEFINED_LENGTH
+    return PixelData(element[start : start + length], length == _UNDEFINED_LENGTH)
 
 
-def is_little_endian(dataset: Dataset) -> bool:
-    return dataset.original_encoding[1] is not False
-
-
-def stored_values(dataset: Dataset, data: memoryview, encapsulated: bool, halvings: int) -> NDArray[Any]:
-    """The one frame. A codec that can do so cheaply applies up to `halvings` itself."""
+def stored_values(dataset: Dataset, data: PixelData, halvings: int) -> Frame:
+    """Decode the one frame. A codec that can do so cheaply applies up to `halvings` itself."""
     if dataset.BitsAllocated not in (8, 16, 32):
         raise UnusableImage("unsupported", f"{dataset.BitsAllocated} bits allocated for each pixel are not supported")
-    palette = dataset.get("PhotometricInterpretation") == "PALETTE COLOR"
-    averageable = not palette and not dataset.get("PixelRepresentation")
-    values = _decoded(dataset, data, halvings * averageable) if encapsulated else _native(dataset, data)
-    if palette:
-        colours = apply_color_lut(values, dataset)[..., :3]
-        return _grey(colours)
-    return _grey(values) if values.ndim == 3 else _significant_bits(dataset, values)
+    has_palette = dataset.get("PhotometricInterpretation") == "PALETTE COLOR"
+    if has_palette or dataset.get("PixelRepresentation"):
+        halvings = 0  # neither indexes nor two's complements can be averaged
+    if data.is_encapsulated:
+        frame = _decompressed(dataset, data.value, halvings)
+    else:
+        frame = Frame(_native(dataset, data.value))
+    if has_palette:
+        return Frame(colour.to_grey(apply_color_lut(frame.values, dataset)[..., :3], may_be_ybr=False))
+    if frame.values.ndim == 3:
+        return Frame(colour.to_grey(frame.values))
+    return _significant_bits(dataset, frame)
 
 
 def _native(dataset: Dataset, data: memoryview) -> NDArray[Any]:
+    syntax = transfer_syntax(dataset)
+    if syntax and syntax != _GE_BIG_ENDIAN_PIXELS and syntax.type != "Transfer Syntax":
+        raise unsupported_syntax(syntax)
+    dtype = np.dtype(f"<u{dataset.BitsAllocated // 8}")
+    if syntax == _GE_BIG_ENDIAN_PIXELS or not is_little_endian(dataset):
+        dtype = dtype.newbyteorder(">")
     shape, samples = (dataset.Rows, dataset.Columns), dataset.get("SamplesPerPixel") or 1
-    subsampled = dataset.get("PhotometricInterpretation") == "YBR_FULL_422"
-    dtype = np.dtype(f"{'<' if is_little_endian(dataset) else '>'}u{dataset.BitsAllocated // 8}")
-    count = shape[0] * shape[1] * (2 if subsampled else samples)
+    count = shape[0] * shape[1] * samples
+    is_subsampled = dataset.get("PhotometricInterpretation") == "YBR_FULL_422" and len(data) < count * dtype.itemsize
+    if is_subsampled:
+        count = shape[0] * shape[1] * 2
     if len(data) < count * dtype.itemsize:
         raise UnusableImage("truncated", f"the pixel data holds {len(data)} of {count * dtype.itemsize} bytes")
     values = np.frombuffer(data, dtype, count).astype(dtype.newbyteorder("="), copy=False)
-    if subsampled:
-        return values.reshape(-1, 4)[:, :2].reshape(shape)
+    if is_subsampled:  # two pixels are stored as Y, Y, Cb, Cr
+        return values.reshape(-1, 4)[:, [0, 2, 3, 1, 2, 3]].reshape(*shape, 3)
+    return _arranged(values, shape, samples, in_planes=bool(dataset.get("PlanarConfiguration")))
+
+
+def _arranged(values: NDArray[Any], shape: tuple[int, int], samples: int, in_planes: bool) -> NDArray[Any]:
     if samples == 1:
         return values.reshape(shape)
-    if dataset.get("PlanarConfiguration"):
+    if samples != 3:
+        raise UnusableImage("unsupported", f"{samples} samples for each pixel are not supported")
+    if in_planes:
         return np.moveaxis(values.reshape(samples, *shape), 0, -1)
     return values.reshape(*shape, samples)
 
 
-def _decoded(dataset: Dataset, data: memoryview, halvings: int) -> NDArray[Any]:
-    syntax, shape = dataset.file_meta.get("TransferSyntaxUID"), (dataset.Rows, dataset.Columns)
-    frame = next(generate_frames(bytes(data), number_of_frames=1))
+def _decompressed(dataset: Dataset, data: memoryview, halvings: int) -> Frame:
+    syntax, shape = transfer_syntax(dataset), (dataset.Rows, dataset.Columns)
+    stream = next(generate_frames(bytes(data), number_of_frames=1))
     if syntax == uid.RLELossless:
-        return codecs.decode_rle(frame, shape, dataset.get("SamplesPerPixel") or 1, dataset.BitsAllocated // 8)
-    if frame.startswith(b"\xff\xd8"):
-        return codecs.decode_jpeg(frame, shape)
+        return Frame(_decode_rle(dataset, stream))
+    if stream.startswith(b"\xff\xd8"):
+        return decode_jpeg(stream, shape)
     if syntax in uid.JPEG2000TransferSyntaxes:
-        return codecs.decode_jpeg2000(frame, shape, halvings)
-    raise UnusableImage("unsupported", f"the pixel data is not in a supported encoding (transfer syntax {syntax})")
+        return decode_jpeg2000(stream, shape, halvings)
+    if syntax in (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes):
+        raise UnusableImage("undecodable", "the pixel data is not the JPEG that its transfer syntax announces")
+    raise unsupported_syntax(syntax)
 
 
-def _grey(colours: NDArray[Any]) -> NDArray[Any]:
-    """Headers confuse RGB and YBR, but a radiograph is grey: take the reading that makes it so."""
-    sample = colours[::8, ::8].astype(np.float32)
-    middle = 1 << (8 * colours.itemsize - 1)
-    if np.abs(sample[..., 1:] - middle).mean() < np.abs(sample[..., 1:] - sample[..., :1]).mean():
-        return np.ascontiguousarray(colours[..., 0])
-    return cv2.transform(np.ascontiguousarray(colours), _LUMA[None])
+def _decode_rle(dataset: Dataset, stream: bytes) -> NDArray[Any]:
+    shape, samples = (dataset.Rows, dataset.Columns), dataset.get("SamplesPerPixel") or 1
+    dtype, count = np.dtype(f"<u{dataset.BitsAllocated // 8}"), shape[0] * shape[1] * samples
+    decoded = imagecodecs.dicomrle_decode(stream, dtype, out=count * dtype.itemsize)
+    if len(decoded) < count * dtype.itemsize:
+        raise cut_short()
+    return _arranged(np.frombuffer(decoded, dtype, count), shape, samples, in_planes=True)
 
 
-def _significant_bits(dataset: Dataset, values: NDArray[Any]) -> NDArray[Any]:
-    """Bits outside Bits Stored are either an overlay or the top of the picture, under a wrong header.
+def _significant_bits(dataset: Dataset, frame: Frame) -> Frame:
+    """Read the values that lie outside what the header allows.
 
-    Masking removes an overlay's edges and adds edges to a picture, so the smoother reading is the right one.
+    They are an overlay in the high bits, numbers of the other sign, or the true picture under a wrong header.
+    A wrong reading adds edges, so the smoothest one is taken.
     """
-    width, signed = 8 * values.itemsize, bool(dataset.get("PixelRepresentation"))
+    values, width, signed = frame.values, 8 * frame.values.itemsize, bool(dataset.get("PixelRepresentation"))
     stored = min(dataset.get("BitsStored") or width, width)
     top = min(max((dataset.get("HighBit") or 0) + 1, stored), width)
-    whole = values.view(f"i{values.itemsize}") if signed else values
-    if (
-        top == stored
-        and int(whole.max()) < 1 << (stored - signed)
-        and not (signed and whole.min() < -(1 << stored - 1))
-    ):
-        return whole
-    masked = (whole << (width - top)) >> (width - stored)
-    return masked if _roughness(masked) <= _roughness(whole) else whole
+    if signed and frame.precision is None:
+        values = values.view(f"i{values.itemsize}")
+    lowest = -(1 << (stored - 1)) if signed else 0
+    if top == stored and int(values.max()) < lowest + (1 << stored) and _none_below(values, lowest):
+        return Frame(values, frame.precision)
+    readings = [Frame(_bit_field(values, top, stored, signed))]
+    if frame.precision and signed != (values.dtype.kind == "i"):
+        readings.append(Frame(_bit_field(values, frame.precision, frame.precision, signed), frame.precision))
+    readings.append(Frame(values, frame.precision))
+    return min(readings, key=lambda reading: _roughness(reading.values))
+
+
+def _none_below(values: NDArray[Any], lowest: int) -> bool:
+    return values.dtype.kind == "u" or int(values.min()) >= lowest
+
+
+def _bit_field(values: NDArray[Any], top: int, bits: int, signed: bool) -> NDArray[Any]:
+    """Read the `bits` that lie below bit number `top` as a number."""
+    width = 8 * values.itemsize
+    typed = values.view(f"{'i' if signed else 'u'}{values.itemsize}")
+    return (typed << (width - top)) >> (width - bits)
 
 
 def _roughness(values: NDArray[Any]) -> float:

@@ -1,6 +1,7 @@
-"""Whether a header says that an object is not for us."""
+"""Decides whether a header says that an object is not for us."""
 
 import functools
+import re
 from collections.abc import Callable
 from datetime import date, timedelta
 
@@ -11,18 +12,27 @@ from cxr_daemon.domain.pictures import MIN_SIDE
 from cxr_daemon.domain.records import PRODUCT, Header, words
 from cxr_daemon.domain.verdict import Outcome, Verdict
 
-RADIOGRAPHS = (
-    uid.ComputedRadiographyImageStorage,
-    uid.DigitalXRayImageStorageForPresentation,
+_CAPTURES = (
     uid.SecondaryCaptureImageStorage,
     uid.MultiFrameGrayscaleByteSecondaryCaptureImageStorage,
     uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage,
 )
+RADIOGRAPHS = (uid.ComputedRadiographyImageStorage, uid.DigitalXRayImageStorageForPresentation, *_CAPTURES)
 
 
 def screen(header: Header, rules: Eligibility) -> Verdict | None:
-    """The verdict `ignored` with its reason, or None if the pixels must decide."""
+    """Return the verdict `ignored` with its reason, or None if the pixels must decide."""
     return _by_kind(header, rules) or _by_anatomy(header, rules) or _by_patient_age(header, rules)
+
+
+def reconsider(header: Header, verdict: Verdict, rules: Eligibility) -> Verdict:
+    """Return the verdict on the pixels, or `ignored` where they confirm what the header only hinted at."""
+    if verdict.reason_code == "colour" and header.is_derived:
+        return _ignored("derived", "it is a derived picture in colour, such as a heat map")
+    view = _other_view(header.series_description, rules)
+    if verdict.reason_code == "not_frontal_chest" and view and not header.view:
+        return _ignored("view", f"the view is {view}")
+    return verdict
 
 
 def screen_date(
@@ -43,25 +53,27 @@ def _by_kind(header: Header, rules: Eligibility) -> Verdict | None:
     if header.intent == "FOR PROCESSING" or header.sop_class_uid == uid.DigitalXRayImageStorageForProcessing:
         return _ignored("for_processing", "it is a For Processing image")
     if header.sop_class_uid and header.sop_class_uid not in RADIOGRAPHS:
-        return _ignored("sop_class", f"it is not a radiograph ({uid.UID(header.sop_class_uid[:64]).name})")
+        return _ignored("sop_class", f"it is not a radiograph ({_class_name(header.sop_class_uid)})")
     if not header.sop_class_uid and not header.short_side:
         return _ignored("sop_class", "it is not an image")
     if header.modality and not _matches(header.modality, rules.modalities):
-        return _ignored("modality", f"its modality is {header.modality[:16]}")
+        if re.fullmatch(r"[A-Z]{2,8}", header.modality):
+            return _ignored("modality", f"its modality is {header.modality}")
+        return _ignored("modality", "its modality is not among ours")
     vague = header.modality in ("", "OT", "SC") and not _matches(header.body_part, rules.body_parts)
-    if vague and header.sop_class_uid in RADIOGRAPHS[2:] and header.short_side < MIN_SIDE:
+    if vague and header.sop_class_uid in _CAPTURES and header.short_side < MIN_SIDE:
         return _ignored("sop_class", "it is a capture that is too small to be a radiograph")
     return None
 
 
 def _by_anatomy(header: Header, rules: Eligibility) -> Verdict | None:
-    if not _matches(header.body_part, rules.body_parts) and (
-        part := _matches(header.body_part, rules.other_body_parts)
-    ):
+    part = _matches(header.body_part, rules.other_body_parts)
+    if part and not _matches(header.body_part, rules.body_parts):
         return _ignored("body_part", f"the body part is {part}")
-    view = header.view or header.series_description
-    if not _matches(view, rules.views) and (other := _matches(view, rules.other_views)):
-        return _ignored("view", f"the view is {other}")
+    if view := _other_view(header.view, rules):
+        return _ignored("view", f"the view is {view}")
+    if header.is_derived and (phrase := _matches(header.series_description, rules.derived_descriptions)):
+        return _ignored("derived", f"it is a derived picture, and the description says {phrase}")
     for description in (header.study_description, header.series_description):
         if phrase := _matches(description, rules.excluded_descriptions):
             return _ignored("description", f"the description says {phrase}")
@@ -74,10 +86,26 @@ def _by_patient_age(header: Header, rules: Eligibility) -> Verdict | None:
     return _ignored("age", "the patient's age is outside the configured range")
 
 
+def _other_view(text: str, rules: Eligibility) -> str | None:
+    if _matches(text, rules.views):
+        return None
+    return _matches(text, rules.other_views)
+
+
+def _class_name(sop_class_uid: str) -> str:
+    """Name a standard class. Any other value is not quoted, since in a damaged header it can run into other UIDs."""
+    sop_class = uid.UID(sop_class_uid)
+    if sop_class.keyword:
+        return sop_class.name
+    return "a private or unknown class"
+
+
 def _matches(text: str, phrases: list[str]) -> str | None:
-    """The first phrase that the text holds. Reasons quote the rule, never the header's free text."""
+    """Return the first phrase that the text holds. Reasons quote the rule, never the header's free text."""
+    if not text:
+        return None
     padded = _padded(text.replace(".", "") + " " + text)  # "p.a." is "pa"
-    return next((phrase for phrase in phrases if _padded_rule(phrase) in padded), None) if text else None
+    return next((phrase for phrase in phrases if _padded_rule(phrase) in padded), None)
 
 
 def _padded(text: str) -> str:

@@ -1,4 +1,4 @@
-"""A dataset's header as a clean record, whatever its vendor wrote."""
+"""Turns a data set's header into a clean record, whatever its vendor wrote."""
 
 import re
 import uuid
@@ -10,6 +10,7 @@ from pydicom.multival import MultiValue
 from pydicom.sequence import Sequence
 
 from cxr_daemon.domain.records import Header
+from cxr_daemon.intake.character_sets import choose_encodings, inherit_encodings
 
 _COPIED = {
     "sop_class_uid": "SOPClassUID",
@@ -31,27 +32,37 @@ _COPIED = {
     "patient_orientation": "PatientOrientation",
 }
 _MAX_SOURCES = 16
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
+_UNDECODED = re.compile(r"[\x1b\x80-\x9f\ud800-\udfff]")
+_REPLACEMENT = "\ufffd"
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f]")
+_TIME = r"([01][0-9]|2[0-3])([0-5][0-9]([0-5][0-9](\.[0-9]{1,6})?)?)?"
+_UTC_OFFSET = r"[+-](0[0-9]|1[0-4])[0-5][0-9]"
+_SEXES = {"M": "M", "MALE": "M", "F": "F", "FEMALE": "F", "O": "O"}
 _YEARS_IN = {"D": 1 / 365.25, "W": 7 / 365.25, "M": 1 / 12, "Y": 1, "": 1}
 
 
-def header_of(dataset: Dataset, sop_class_uid: str = "", sop_instance_uid: str = "") -> Header:
-    """The two UIDs, from a C-STORE request, stand in for absent ones."""
+def header_of(
+    dataset: Dataset, sop_class_uid: str = "", sop_instance_uid: str = "", character_set: str | None = None
+) -> Header:
+    """Read a header. The two UIDs, from a C-STORE request, stand in for absent ones.
+
+    `character_set` is the sender's real one, and overrules the header's own.
+    """
+    choose_encodings(dataset, character_set)
     copied = {name: _text(dataset, keyword) for name, keyword in _COPIED.items()}
     copied["sop_class_uid"] = copied["sop_class_uid"] or sop_class_uid
     instance = copied["sop_instance_uid"] = copied["sop_instance_uid"] or sop_instance_uid
     for name in ("study_uid", "series_uid"):
         copied[name] = copied[name] or f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, name + instance).int}"
     birth_date, study_date = _date(dataset, "PatientBirthDate"), _date(dataset, "StudyDate")
-    sex, offset = _text(dataset, "PatientSex").upper(), _text(dataset, "TimezoneOffsetFromUTC")
     rows, columns = _count(dataset, "Rows"), _count(dataset, "Columns")
     return Header(
         **copied,
         birth_date=birth_date,
-        sex={"MALE": "M", "FEMALE": "F"}.get(sex, sex if sex in ("M", "F", "O") else ""),
+        sex=_SEXES.get(_text(dataset, "PatientSex").upper(), ""),
         study_date=study_date,
-        study_time=_time(dataset, "StudyTime"),
-        utc_offset=offset if re.fullmatch(r"[+-](0[0-9]|1[0-4])[0-5][0-9]", offset) else "",
+        study_time=_if_valid(_TIME, _text(dataset, "StudyTime").replace(":", "")),
+        utc_offset=_if_valid(_UTC_OFFSET, _text(dataset, "TimezoneOffsetFromUTC")),
         body_part=_text(dataset, "BodyPartExamined") or _meaning(dataset, "AnatomicRegionSequence"),
         view=_text(dataset, "ViewPosition") or _meaning(dataset, "ViewCodeSequence"),
         device=_text(dataset, "StationName") or _text(dataset, "ManufacturerModelName"),
@@ -62,6 +73,13 @@ def header_of(dataset: Dataset, sop_class_uid: str = "", sop_instance_uid: str =
         is_derived=_is_derived(dataset, copied["sop_class_uid"]),
         source_uids=_source_uids(dataset),
     )
+
+
+def doubtful_fields(header: Header, dataset: Dataset) -> list[str]:
+    """Name the fields of `header_of(dataset)` whose bytes did not decode, or belong to no known character set."""
+    is_guessed = not choose_encodings(dataset, None)
+    texts = {name: value for name, value in vars(header).items() if isinstance(value, str)}
+    return [name for name, text in texts.items() if _REPLACEMENT in text or (is_guessed and not text.isascii())]
 
 
 def _is_derived(dataset: Dataset, sop_class_uid: str) -> bool:
@@ -84,9 +102,11 @@ def _count(dataset: Dataset, keyword: str) -> int:
 
 def _items(dataset: Dataset, keyword: str) -> list[Dataset]:
     items = _value(dataset, keyword)
-    if isinstance(items, Sequence):
-        return list(items)
-    return []
+    if not isinstance(items, Sequence):
+        return []
+    for item in items:
+        inherit_encodings(item, dataset)
+    return list(items)
 
 
 def _value(dataset: Dataset, keyword: str) -> object:
@@ -97,31 +117,41 @@ def _value(dataset: Dataset, keyword: str) -> object:
 
 
 def _text(dataset: Dataset, keyword: str) -> str:
+    """Return a value as one line of text, in which U+FFFD stands for bytes that could not be decoded."""
     value = _value(dataset, keyword)
-    text = "\\".join(map(str, value)) if isinstance(value, MultiValue) else "" if value is None else str(value)
-    return _CONTROLS.sub(" ", text[:1024]).strip()
+    if value is None:
+        return ""
+    if isinstance(value, MultiValue):
+        value = "\\".join(map(str, value[:64]))
+    return _CONTROLS.sub(" ", _UNDECODED.sub(_REPLACEMENT, str(value)[:1024])).strip()
 
 
 def _meaning(dataset: Dataset, keyword: str) -> str:
-    items = _value(dataset, keyword)
-    return _text(items[0], "CodeMeaning") if isinstance(items, Sequence) and items else ""
+    if items := _items(dataset, keyword):
+        return _text(items[0], "CodeMeaning")
+    return ""
+
+
+def _if_valid(pattern: str, text: str) -> str:
+    if re.fullmatch(pattern, text):
+        return text
+    return ""
 
 
 def _date(dataset: Dataset, keyword: str) -> str:
-    digits = re.sub(r"[-./]", "", _text(dataset, keyword))
+    digits = _if_valid(r"[12][0-9]{7}", re.sub(r"[-./]", "", _text(dataset, keyword)))
     try:
-        return digits if re.fullmatch(r"[12][0-9]{7}", digits) and date.fromisoformat(digits) else ""
+        date.fromisoformat(digits)
     except ValueError:
         return ""
-
-
-def _time(dataset: Dataset, keyword: str) -> str:
-    time = _text(dataset, keyword).replace(":", "")
-    return time if re.fullmatch(r"([01][0-9]|2[0-3])([0-5][0-9]([0-5][0-9](\.[0-9]{1,6})?)?)?", time) else ""
+    return digits
 
 
 def _age(written: str, birth_date: str, study_date: str) -> float | None:
+    """Return the age in years: from the dates if they allow it, and else from Patient's Age."""
     if birth_date and birth_date <= study_date:
         return ((date.fromisoformat(study_date) - date.fromisoformat(birth_date)).days + 1) / 365.25
     match = re.fullmatch(r"([0-9]{1,3}) ?([DWMY]?)", written.upper())
-    return int(match[1]) * _YEARS_IN[match[2]] if match and int(match[1]) else None
+    if match is None or int(match[1]) == 0:
+        return None
+    return int(match[1]) * _YEARS_IN[match[2]]

@@ -1,11 +1,17 @@
+import io
+import struct
+import tracemalloc
 from datetime import date, timedelta
 
 import pytest
 from pydicom import uid
 
 from cxr_daemon.config.eligibility import Eligibility
-from cxr_daemon.intake.eligibility import screen, screen_date
-from cxr_daemon.intake.header import header_of
+from cxr_daemon.domain.verdict import Outcome, Verdict
+from cxr_daemon.errors import UnusableImage
+from cxr_daemon.imaging.dicomfile import read_header
+from cxr_daemon.intake.eligibility import reconsider, screen, screen_date
+from cxr_daemon.intake.header import doubtful_fields, header_of
 from tests.support.bench import header
 from tests.support.images import image
 
@@ -46,7 +52,10 @@ def test_an_absent_study_uid_is_made_the_same_each_time():
         *(({"body_part": part}, None) for part in ("CHEST", "THORAX", "Tórax", "CHESTABDOMEN", "Chest/Ribs", "XYZ")),
         *(({"body_part": part}, "body_part") for part in ("HIP", "TSPINE", "Thoracic spine", "Knie links")),
         *(({"view": view}, "view") for view in ("LL", "LATERAL", "left lateral", "RAO")),
-        ({"series_description": "Chest LAT"}, "view"),
+        ({"series_description": "Chest LAT"}, None),
+        ({"series_description": "Tórax frente y perfil"}, None),
+        ({"study_description": "Chest with bone suppression", "series_description": "Bone suppression"}, None),
+        ({"series_description": "Bone suppression", "is_derived": True}, "derived"),
         ({"series_description": "Thorax p.a. + lat."}, None),
         ({"series_description": "Chest LAT", "view": "PA"}, None),
         ({"study_description": "Chest PA and lateral"}, None),
@@ -76,3 +85,86 @@ def test_old_studies_and_priors():
     assert screen_date(header(study_date=old), Eligibility(), latest_study_date=lambda: today).reason_code == "prior"
     assert screen_date(header(study_date=old), Eligibility(), latest_study_date=lambda: old) is None
     assert screen_date(header(study_date=""), Eligibility(max_study_age_days=7), lambda: today) is None
+
+
+@pytest.mark.parametrize(
+    ("fields", "code", "outcome"),
+    [
+        ({"series_description": "Chest LAT"}, "not_frontal_chest", "ignored"),
+        ({"series_description": "Chest LAT", "view": "PA"}, "not_frontal_chest", "not_analysed"),
+        ({"series_description": "Tórax frente y perfil"}, "truncated", "not_analysed"),
+        ({}, "not_frontal_chest", "not_analysed"),
+        ({"is_derived": True}, "colour", "ignored"),
+        ({}, "colour", "not_analysed"),
+    ],
+)
+def test_a_hint_in_the_header_counts_once_the_pixels_agree(fields, code, outcome):
+    assert reconsider(header(**fields), Verdict(Outcome.NOT_ANALYSED, "why", code), Eligibility()).outcome == outcome
+
+
+@pytest.mark.parametrize("field", ["sop_class_uid", "modality"])
+def test_a_reason_quotes_nothing_of_a_damaged_header(field):
+    assert "4711" not in screen(header(**{field: "1.2 UI4711.4711"}), Eligibility()).reason
+
+
+def element(group, number, value):
+    return struct.pack("<HHI", group, number, len(value)) + value
+
+
+INSTANCE = element(8, 0x18, b"1.2\0")
+
+
+@pytest.mark.parametrize(
+    ("declared", "real", "name", "expected"),
+    [
+        (b"\\ISO 2022 IR 58", None, b"Ou^Lan=\x1b$)A\xc5\xb7^\x1b$)A\xe1\xb0", "Ou^Lan=欧^岚"),
+        (b"\\ISO 2022 IR 58", None, "Ou^Lan=欧^岚".encode("gb2312"), "Ou^Lan=欧^岚"),
+        (b"ISO 2022 IR 58", None, b"\x1b$)A\xc5\xb7", "欧"),
+        (b"\\ISO 2022 IR 149", None, "Hong=홍^길동".encode("euc_kr"), "Hong=홍^길동"),
+        (b"\\ISO 2022 IR 87", None, "Yamada=山田^太郎".encode("iso2022_jp"), "Yamada=山田^太郎"),
+        (b"ISO_IR 203", None, "Œuvray^Šárka".encode("iso8859_15"), "Œuvray^Šárka"),
+        (b"ISO 2022 IR 100\\ISO 2022 IR 203", None, b"Zo\xeb^\x1b-b\xbcuvray", "Zoë^Œuvray"),
+        (b"", "cp1251", "Вьюгина^Юля".encode("cp1251"), "Вьюгина^Юля"),
+        (b"ISO_IR 100", "ISO_IR 192", "Müller".encode(), "Müller"),
+        (b"", "ISO_IR 100", b"M\xfcller", "Müller"),
+        (b"", None, b"M\xfcller", None),
+        (b"ISO_IR 999", None, b"M\xfcller", None),
+        (b"ISO_IR 192", None, b"M\xfcller", None),
+        (b"ISO_IR 100", None, "Łukasz".encode(), None),
+        (b"ISO_IR 100", None, "山田".encode("iso2022_jp"), None),
+    ],
+)
+def test_a_name_is_decoded_or_called_doubtful(declared, real, name, expected):
+    dataset, _ = read_header(io.BytesIO(element(8, 5, declared) + INSTANCE + element(0x10, 0x10, name)))
+    found = header_of(dataset, character_set=real)
+    if expected:
+        assert (found.patient_name, doubtful_fields(found, dataset)) == (expected, [])
+    else:
+        assert doubtful_fields(found, dataset) == ["patient_name"]
+
+
+EMPTY_ITEM = element(0xFFFE, 0xE000, b"")
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: struct.pack("<HHI", 8, 0x2112, 0xFFFFFFFF) + EMPTY_ITEM * 1_250_000,
+        lambda: element(8, 0x2112, EMPTY_ITEM * 400_000),
+        lambda: element(9, 0x1000, b"") * 1_250_000,
+    ],
+    ids=["open sequence", "sequence of known length", "elements"],
+)
+def test_a_header_of_countless_entries_is_refused_early(build):
+    file = io.BytesIO(INSTANCE + build())
+    tracemalloc.start()
+    with pytest.raises(UnusableImage, match="over the limit of 20000 elements"):
+        read_header(file)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 40 << 20
+
+
+def test_a_long_attribute_is_skipped():
+    dataset, _ = read_header(io.BytesIO(INSTANCE + element(8, 0x2112, EMPTY_ITEM * 10**6) + element(16, 32, b"P1")))
+    assert header_of(dataset).patient_id == "P1"

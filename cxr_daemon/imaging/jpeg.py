@@ -1,0 +1,156 @@
+"""Decodes JPEG (ITU-T T.81) and JPEG-LS, and refuses a picture that the decoder had to make up.
+
+Where data is missing, libjpeg fills in mid-grey and reports success. A sound scan's data ends exactly with its last
+pixel, which a cut or a hole almost never leaves true, so that is what is tested here.
+"""
+
+import math
+import re
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import imagecodecs
+import numpy as np
+from numpy.typing import NDArray
+
+from cxr_daemon.imaging.frames import Frame, Shape, cut_short, damaged, require_size
+
+END_OF_IMAGE = b"\xff\xd9"
+
+_FRAME_MARKERS = {*range(0xC0, 0xD0), 0xF7} - {0xC4, 0xC8, 0xCC}
+_BASELINE, _EXTENDED, _PROGRESSIVE, _LOSSLESS, _JPEG_LS = 0xC0, 0xC1, 0xC2, 0xC3, 0xF7
+_START_OF_SCAN, _RESTART_INTERVAL = 0xDA, 0xDD
+_RESTART_MARKER = re.compile(rb"\xff[\xd0-\xd7]")
+_END_OF_CODED_DATA = re.compile(rb"\xff[\xd0-\xd7\xc4\xda]")  # a restart, or the next scan or its table
+_BLOCK = 8
+_SPARE_BYTES = 8
+"""So many unused bytes at a scan's end are tolerated, as some encoders leave a few."""
+_NOISE = bytes((151 * number + 90) % 251 for number in range(32))
+
+Decode = Callable[[bytes], NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class JpegHeader:
+    """What a stream says of itself before its first scan."""
+
+    process: int
+    precision: int
+    shape: Shape
+    components: int
+    rows_offset: int
+    scan_offset: int
+    restarts: int | None
+    """How many restart markers the scan must hold, if it has any."""
+    has_one_scan: bool
+
+
+def read_jpeg_header(data: bytes) -> JpegHeader:
+    segments: dict[int, int] = {}
+    offset = 2
+    while _START_OF_SCAN not in segments:
+        offset = data.find(b"\xff", offset)
+        if not 0 <= offset < len(data) - 4:
+            raise cut_short()
+        if data[offset + 1] in (0, 0xFF):
+            offset += 1
+        else:
+            segments[data[offset + 1]] = offset + 4
+            offset += 2 + int.from_bytes(data[offset + 2 : offset + 4])
+    process = min(_FRAME_MARKERS & segments.keys())
+    start = segments[process]
+    precision, rows, columns, components = struct.unpack_from(">BHHB", data, start)
+    has_one_scan = process in (_BASELINE, _EXTENDED, _LOSSLESS) and data[segments[_START_OF_SCAN]] == components
+    restarts = None
+    if has_one_scan and _RESTART_INTERVAL in segments:
+        (interval,) = struct.unpack_from(">H", data, segments[_RESTART_INTERVAL])
+        if interval:
+            units = _count_units(process, (rows, columns), data[start + 7 : start + 6 + 3 * components : 3])
+            restarts = (units - 1) // interval
+    return JpegHeader(process, precision, (rows, columns), components, start + 1, offset, restarts, has_one_scan)
+
+
+def decode_jpeg(data: bytes, shape: Shape) -> Frame:
+    """Decode baseline, extended, progressive or lossless JPEG, or JPEG-LS. Colours come back as they were coded."""
+    header = read_jpeg_header(data)
+    require_size(header.shape, header.components, shape)
+    end = data.rfind(END_OF_IMAGE, header.scan_offset)
+    if end < 0:
+        raise cut_short()
+    if header.process == _JPEG_LS:
+        return Frame(imagecodecs.jpegls_decode(data), header.precision)  # CharLS reports damage by itself
+    colours = "RGB" if header.components == 3 else None
+
+    def with_libjpeg(stream: bytes) -> NDArray[Any]:
+        return imagecodecs.jpeg8_decode(stream, colorspace=colours, outcolorspace=colours)
+
+    try:
+        values = _decode_if_plainly_sound(data, header, with_libjpeg)
+        if values is None:
+            values = _decode_and_examine(data[:end], header, with_libjpeg)
+    except imagecodecs.Jpeg8Error:
+        if header.process != _LOSSLESS:
+            raise
+        # This decoder takes the oversized Huffman tables that some vendors write.
+        values = _decode_and_examine(data[:end], header, imagecodecs.ljpeg_decode)
+    return Frame(values, header.precision)
+
+
+def _count_units(process: int, shape: Shape, sampling: bytes) -> int:
+    """Count the minimum coded units of a scan that holds all components."""
+    height = width = 1 if process == _LOSSLESS else _BLOCK
+    if len(sampling) > 1:
+        width *= max(factors >> 4 for factors in sampling)
+        height *= max(factors & 15 for factors in sampling)
+    return math.ceil(shape[0] / height) * math.ceil(shape[1] / width)
+
+
+def _decode_if_plainly_sound(data: bytes, header: JpegHeader, decode: Decode) -> NDArray[Any] | None:
+    """Decode the usual grey stream once, with some more rows than it has, in which to see where its data ended."""
+    if not header.has_one_scan or header.components > 1 or header.restarts is not None:
+        return None
+    rows, grey = header.shape[0], 1 << (header.precision - 1)
+    taller = bytearray(data)
+    struct.pack_into(">H", taller, header.rows_offset, rows + 2 * _BLOCK)
+    values = decode(taller)  # type: ignore[arg-type]
+    if header.process == _LOSSLESS:
+        # The row in which the data ends is finished from zero bits, which give equal steps. Then comes grey.
+        last, filling = values[rows], values[rows + 1]
+        steps = np.diff(last[_BLOCK:]) & (2 * grey - 1)
+        if (steps != steps[0]).any():
+            return None
+    else:
+        beyond = values[rows + -rows % _BLOCK :][:_BLOCK]
+        last, filling = beyond[:, :_BLOCK], beyond[:, 2 * _BLOCK :]
+    if (last == grey).all() or (filling != grey).any():
+        return None
+    return values[:rows]
+
+
+def _decode_and_examine(data: bytes, header: JpegHeader, decode: Decode) -> NDArray[Any]:
+    """Decode a stream, given without its end marker, and again with other bytes at the end of its scan.
+
+    Bytes that are added must change nothing, and bytes that replace the last ones must change something.
+    """
+    data = data.rstrip(b"\xff")
+    values = decode(data + END_OF_IMAGE)
+    if header.process not in (_BASELINE, _EXTENDED, _PROGRESSIVE, _LOSSLESS):
+        return values  # arithmetic coding may leave its last zeros out
+    start, scan = data[: header.scan_offset], data[header.scan_offset :]
+
+    def decodes_alike(other_scan: bytes) -> bool:
+        return np.array_equal(decode(start + other_scan + END_OF_IMAGE), values)
+
+    if header.restarts and len(_RESTART_MARKER.findall(scan)) < header.restarts:
+        raise cut_short()
+    if not decodes_alike(_END_OF_CODED_DATA.sub(lambda marker: _NOISE[:4] + marker[0], scan) + _NOISE):
+        raise cut_short()
+    shortened = scan[:-_SPARE_BYTES].rstrip(b"\xff")
+    if header.has_one_scan and all(decodes_alike(shortened + noise) for noise in (_NOISE, _NOISE[::-1])):
+        unpadded = data.rstrip(b"\0")
+        if len(data) - len(unpadded) < _SPARE_BYTES:
+            raise damaged()
+        return _decode_and_examine(data[: len(unpadded) + 2], header, decode)  # the spare bytes may be mere padding
+    return values
