@@ -7,7 +7,7 @@ usage() {
 usage: install.sh [--wheels DIR] [--extras LIST] [--gpu | --cpu] [--root DIR]
   --wheels DIR   install from this folder of wheels, with no internet
   --extras LIST  postgres, keras or ray, with commas; remembered for upgrades
-  --gpu, --cpu   which ONNX Runtime; remembered for upgrades
+  --gpu, --cpu   whether to use an NVIDIA GPU: for Keras if that is an extra, else for ONNX Runtime; remembered
   --root DIR     lay the files out under DIR, and leave users and services alone
 PYTHON names the interpreter, 3.11 to 3.13.
 END
@@ -66,8 +66,15 @@ if [ -n "$wheels" ]; then
     package=$(find "$wheels" -maxdepth 1 -name 'cxr_daemon-*.whl' | sort -V | tail -n 1)
     [ -n "$package" ] || fail "$wheels holds no cxr_daemon wheel"
 fi
-pip_install "$package${extras:+[$extras]}"
-if [ "$device" = gpu ]; then
+# TensorFlow needs CUDA 12 and ONNX Runtime CUDA 13, whose cuDNN wheels overwrite each other. Only one gets the GPU.
+case $device,$extras in
+gpu,*keras*) gpu_engine=keras wanted=$extras,keras-gpu ;;
+gpu,*) gpu_engine=onnx wanted=$extras ;;
+*) gpu_engine='' wanted=$extras ;;
+esac
+pip_install "$package${wanted:+[$wanted]}"
+[ "$gpu_engine" != keras ] || echo 'The GPU serves the Keras engine: set engine = "keras" in [model].'
+if [ "$gpu_engine" = onnx ]; then
     # The two ONNX Runtime distributions share one folder.
     "$release/bin/pip" uninstall --quiet --yes onnxruntime
     pip_install 'onnxruntime-gpu[cuda,cudnn]'
@@ -84,8 +91,11 @@ env -u PYTHONDONTWRITEBYTECODE "$release/bin/cxr-daemon" demo | grep 'SR, ORU' >
 [ -e "$config" ] || "$release/bin/cxr-daemon" init --config "$config" --data-dir "$root/var/lib/cxr-daemon" >/dev/null
 install -m 644 "$checkout/systemd/cxr-daemon.sysusers" "$root/etc/sysusers.d/cxr-daemon.conf"
 install -m 644 "$checkout/systemd/cxr-daemon.service" "$units/"
-rm -f "$units/cxr-daemon.service.d/gpu.conf"
-[ "$device" = cpu ] || install -D -m 644 "$checkout/systemd/gpu.conf" "$units/cxr-daemon.service.d/gpu.conf"
+rm -f "$units/cxr-daemon.service.d/gpu.conf" "$units/cxr-daemon-gpu.service"
+if [ "$device" = gpu ]; then
+    install -m 644 "$checkout/systemd/cxr-daemon-gpu.service" "$units/"
+    install -D -m 644 "$checkout/systemd/gpu.conf" "$units/cxr-daemon.service.d/gpu.conf"
+fi
 
 previous=$(readlink "$home/current" || true)
 ln -sfn "$release" "$home/current.new" && mv -T "$home/current.new" "$home/current"

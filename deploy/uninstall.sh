@@ -15,6 +15,7 @@ managed() { [ -z "$root" ] && [ -d /run/systemd/system ]; }
 
 if managed && [ -e "$units/cxr-daemon.service" ]; then systemctl disable --now cxr-daemon; fi
 rm -rf "$root/opt/cxr-daemon"
-rm -f "$root/usr/local/bin/cxr-daemon" "$units/cxr-daemon.service" "$units/cxr-daemon.service.d/gpu.conf"
+rm -f "$root/usr/local/bin/cxr-daemon" "$units/cxr-daemon.service"
+rm -f "$units/cxr-daemon-gpu.service" "$units/cxr-daemon.service.d/gpu.conf"
 if managed; then systemctl daemon-reload; fi
 echo "Removed. $root/var/lib/cxr-daemon and $root/etc/cxr-daemon are kept."

@@ -23,7 +23,7 @@ class Oidc(Section):
     scope: str = "openid profile"
     """The scopes to ask for."""
     groups_claim: str = "groups"
-    """The ID token's claim that lists the user's groups."""
+    """The claim that lists the user's groups, in the ID token or else in UserInfo."""
     reader_groups: list[str] = []
     """Their members sign in as readers."""
     admin_groups: list[str] = []

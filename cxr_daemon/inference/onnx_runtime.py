@@ -18,8 +18,10 @@ _PROVIDERS = {
 class OnnxRuntime:
     def __init__(self, device: Device, threads: int) -> None:
         has_cuda = _CUDA in onnxruntime.get_available_providers()
+        if device != "cpu" and not has_cuda:
+            _refuse_overwritten_gpu_build()
         if device == "cuda" and not has_cuda:
-            raise ModelError('device is "cuda", but this ONNX Runtime has no CUDA support: install cxr-daemon[gpu]')
+            raise ModelError('device is "cuda", but this ONNX Runtime has no CUDA support: see docs/install.md')
         self.device = "cuda" if has_cuda and device != "cpu" else "cpu"
         self._threads = threads
         if self.device == "cuda":
@@ -47,3 +49,10 @@ class OnnxRuntime:
         options.log_severity_level = 3
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         return options
+
+
+def _refuse_overwritten_gpu_build() -> None:
+    """Name the cure if the CPU wheel has overwritten the GPU wheel, as it does when pip installs both at once."""
+    if (Path(onnxruntime.__file__).parent / "capi" / "libonnxruntime_providers_cuda.so").exists():
+        cure = f"pip install --force-reinstall --no-deps onnxruntime-gpu=={onnxruntime.__version__}"
+        raise ModelError(f"onnxruntime has overwritten onnxruntime-gpu, so the GPU would stay unused; run: {cure}")

@@ -1,6 +1,7 @@
 """Single sign-on: the OpenID Connect code flow, with PKCE."""
 
 import hashlib
+from typing import Any
 
 import structlog
 from authlib.integrations.starlette_client import OAuth
@@ -46,26 +47,44 @@ def install(app: FastAPI, site: Site, settings: Oidc) -> None:
     @app.get("/sign-in/callback", include_in_schema=False)
     async def finish(request: Request) -> Response:
         try:
-            issuer = (await provider.load_server_metadata())["issuer"]
-            required = {
-                "iss": {"essential": True, "values": [issuer]},
-                "aud": {"essential": True, "values": [settings.client_id]},
-            }
-            claims = (await provider.authorize_access_token(request, claims_options=required))["userinfo"]
+            claims = await _claims(provider, request, settings)
         except Exception as error:
             raise _failed(error, 403) from error
-        name = f"sso:{claims.get('preferred_username') or claims['sub']}"[:200]
+        name = f"sso:{claims['sub']}"  # a user name can be changed, and given to someone else
+        if known_as := str(claims.get("preferred_username") or "")[:200]:
+            await run_in_threadpool(accounts.record, site.database, name, address_of(request), "known_as", known_as)
         if role := _role(settings, claims.get(settings.groups_claim)):
             return await run_in_threadpool(signed_in, request, site, name, role, request.session.pop("then", "/"))
         await run_in_threadpool(accounts.record, site.database, name, address_of(request), "sign_in_refused")
         raise HTTPException(403, "Your account is in none of the groups that may use this worklist.")
 
 
-def _role(settings: Oidc, claim: object) -> str | None:
-    groups = {str(group) for group in (claim if isinstance(claim, list) else [claim] if claim else [])}
-    return (
-        "admin" if groups & set(settings.admin_groups) else "reader" if groups & set(settings.reader_groups) else None
-    )
+async def _claims(provider: Any, request: Request, settings: Oidc) -> dict[str, Any]:
+    """Return the verified ID token's claims, with those from UserInfo if the token does not list the groups."""
+    metadata = await provider.load_server_metadata()
+    required = {
+        "iss": {"essential": True, "values": [metadata["issuer"]]},
+        "aud": {"essential": True, "values": [settings.client_id]},
+    }
+    token = await provider.authorize_access_token(request, claims_options=required)
+    claims = dict(token["userinfo"])
+    if claims.get(settings.groups_claim) or not metadata.get("userinfo_endpoint"):
+        return claims
+    user_info = await provider.userinfo(token=token)
+    if user_info["sub"] != claims["sub"]:
+        raise ValueError("UserInfo is about someone else")
+    return claims | dict(user_info)
+
+
+def _role(settings: Oidc, groups: object) -> str | None:
+    if not isinstance(groups, list):
+        groups = [groups]
+    names = {str(group) for group in groups if group}
+    if names & set(settings.admin_groups):
+        return "admin"
+    if names & set(settings.reader_groups):
+        return "reader"
+    return None
 
 
 def _failed(error: Exception, status: int) -> HTTPException:

@@ -93,7 +93,7 @@ def test_the_unit_is_valid_and_confined(tmp_path):
     assert run("systemd-analyze", "verify", unit).stderr == ""
     (tmp_path / "cxr-daemon.service.d").mkdir()
     (tmp_path / "cxr-daemon.service.d/gpu.conf").write_text((ROOT / "systemd/gpu.conf").read_text())
-    assert run("systemd-analyze", "verify", unit).stderr == ""
+    assert run("systemd-analyze", "verify", unit, ROOT / "systemd/cxr-daemon-gpu.service").stderr == ""
 
 
 def test_promtool_accepts_the_alert_rules():

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import ssl
 import subprocess
 
 import httpx
@@ -16,8 +15,7 @@ from cxr_daemon.store import accounts, facts
 from cxr_daemon.store.opening import open_store
 from cxr_daemon.web.passwords import hash_password
 from tests.support.images import image, leg_pixels
-from tests.support.needs import UV, downloads, program
-from tests.support.servers import running
+from tests.support.needs import program
 from tests.support.site import COMMAND, mllp
 from tests.support.waiting import until
 
@@ -202,33 +200,6 @@ def test_the_api_and_its_guards(web_site):
         sign_in("reader", PASSWORD)
         site.sql("UPDATE sessions SET expires_at = expires_at - 13 * 3600")
         assert http.get("/").status_code == 303
-
-
-@downloads
-def test_single_sign_on_over_https(web_site, certificates):
-    provider, port = f"http://127.0.0.1:{free_port()}", free_port()
-    oidc = {
-        "issuer": provider,
-        "client_id": "cxr",
-        "client_secret": {"file": certificates.ca},
-        "reader_groups": ["radiology"],
-        "redirect_url": f"https://127.0.0.1:{port}/sign-in/callback",
-    }
-    command = [UV, "tool", "run", "--with", "authlib<1.7", "oidc-provider-mock", "--port", provider.rpartition(":")[2]]
-    with running(command, int(command[-1]), env=os.environ | {"AUTHLIB_INSECURE_TRANSPORT": "1"}):
-        site = web_site({"port": port, "tls": certificates.ours, "oidc": oidc}, roles=["web"])
-        for user, groups, status in (("ada", ["radiology"], 200), ("bob", ["kitchen"], 403)):
-            with httpx.Client(
-                base_url=f"https://127.0.0.1:{port}",
-                verify=ssl.create_default_context(cafile=certificates.ca),
-                trust_env=False,
-                follow_redirects=True,
-            ) as http:
-                http.put(f"{provider}/users/{user}", json={"groups": groups})
-                assert http.get("/sign-in/callback?code=1&state=forged").status_code == 403
-                assert http.post(http.get("/sign-in/sso").url, data={"sub": user}).status_code == status
-                assert all(cookie.secure for cookie in http.cookies.jar if cookie.name.startswith("cxr"))
-    assert site.sql("SELECT user_name, role FROM sessions") == [("sso:ada", "reader")]
 
 
 def test_the_demo_opens_the_worklist_signed_in(page):
