@@ -16,12 +16,12 @@ from cxr_daemon.inference.features import describe
 from cxr_daemon.inference.findings import Outputs, find_findings
 from cxr_daemon.inference.manifest import Network
 from cxr_daemon.inference.pixel_check import PixelCheck
-from cxr_daemon.inference.pixels import Array, Prepared, prepare, prepare_part
+from cxr_daemon.inference.pixels import SIDE, Array, Prepared, prepare, prepare_part
 from cxr_daemon.inference.views import frame
 
 _LEAST_RANGE = 12
-_FINE_ENOUGH = 0.7
-"""A chest with this share of the pixels that the networks take is not worth decoding again."""
+_AMPLE_SIDE = 320
+"""How many pixels a small chest is to have across when its image is decoded again."""
 _REASONS = {
     "too_small": f"the image is under {MIN_SIDE} pixels wide or high",
     "small_chest": f"the chest in the image is under {MIN_SIDE} pixels wide or high",
@@ -55,9 +55,8 @@ class Analyser:
 
     def warm_up(self) -> None:
         """Take a made-up picture through every step, so that the first real one is as quick as the rest."""
-        side = self._manifest.side
-        picture = np.random.default_rng(0).integers(0, 256, (2 * side, 2 * side), dtype=np.uint8)
-        prepared = prepare(picture, side)
+        picture = np.random.default_rng(0).integers(0, 256, (2 * SIDE, 2 * SIDE), dtype=np.uint8)
+        prepared = prepare(picture)
         for _ in range(2):  # ONNX Runtime plans its memory on the second run
             (outputs,) = self._run([prepared])
         self._score(picture, prepared, outputs, Context(threshold=0))
@@ -71,7 +70,7 @@ class Analyser:
             if fault := _plain_fault(picture):
                 verdicts[index] = self._refuse(fault)
             else:
-                prepared[index] = prepare(picture, self._manifest.side)
+                prepared[index] = prepare(picture)
         for index, outputs in zip(prepared, self._run(list(prepared.values())), strict=True):
             verdicts[index] = self._judge(pictures[index], prepared[index], outputs, contexts[index])
         return [verdicts[index] for index in range(len(pictures))]
@@ -100,17 +99,15 @@ class Analyser:
         """If the chest fills little of the picture, cut it out of a picture that is fine enough for it."""
         if self._manifest.format < 3:
             return None  # their pixel checks cannot find a small chest, and their scores must stay as they were
-        side = self._manifest.side
         chest = _check(outputs).small_chest()
         if chest:
             prepared = prepared._replace(box=prepared.box.part(chest))
         have = _shorter_side(picture, prepared)
-        may_be_reduced = min(picture.shape) >= side
-        if context.decode and may_be_reduced and have < _FINE_ENOUGH * side:
-            picture = context.decode(round(min(picture.shape) * side / have))
+        if context.decode and have < SIDE < min(picture.shape):
+            picture = context.decode(round(min(picture.shape) * _AMPLE_SIDE / have))
         elif not chest:
             return None
-        return picture, prepare_part(picture, prepared.box, side)
+        return picture, prepare_part(picture, prepared.box)
 
     def _refuse(self, code: str) -> Verdict:
         return Verdict(Outcome.NOT_ANALYSED, reason=_REASONS[code], reason_code=code, model=self.bundle.id)

@@ -11,7 +11,7 @@ from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.errors import EngineFailed, ModelError
 from cxr_daemon.inference.bundle import Bundle
 from cxr_daemon.inference.manifest import Manifest, Network, View
-from cxr_daemon.inference.pixels import WHOLE, Array
+from cxr_daemon.inference.pixels import SIDE, WHOLE, Array
 from cxr_daemon.inference.runtime import Device, Forward, Runtime
 from cxr_daemon.inference.scoring import class_logits, sigmoid
 from cxr_daemon.inference.views import frame, render
@@ -28,7 +28,7 @@ class Engine(Protocol):
     device: str
 
     def run(self, batch: Picture) -> dict[str, Array]:
-        """Give every network's outputs for (batch, side, side) prepared pixels, batch first. It is thread-safe."""
+        """Give every network's outputs for (batch, 224, 224) prepared pixels, batch first. It is thread-safe."""
         ...
 
 
@@ -123,8 +123,7 @@ def _load(bundle: Bundle, runtime: Runtime) -> dict[str, Forward]:
 def _gpu_engine(bundle: Bundle, runtime: Runtime) -> Engine:
     networks = {name: _in_fixed_batches(forward) for name, forward in _load(bundle, runtime).items()}
     engine = LocalEngine(bundle.manifest, networks, "cuda", side_by_side=True)
-    side = bundle.manifest.side
-    engine.run(np.zeros((1, side, side), np.uint8))  # a GPU that the build has no kernels for opens, and fails only now
+    engine.run(np.zeros((1, SIDE, SIDE), np.uint8))  # a GPU that the build has no kernels for opens, and fails only now
     return engine
 
 

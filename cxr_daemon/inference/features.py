@@ -40,6 +40,6 @@ def _detail(grey: Array) -> dict[str, float]:
     energies = {}
     for name in ("fine_detail", "medium_detail", "coarse_detail"):
         smaller = cv2.pyrDown(grey)
-        energies[name] = np.abs(grey - cv2.pyrUp(smaller, dstsize=grey.shape)).mean() / contrast
+        energies[name] = np.abs(grey - cv2.pyrUp(smaller)).mean() / contrast
         grey = smaller
     return energies

@@ -27,8 +27,6 @@ class View(Record):
     """How prepared pixels become one network's input."""
 
     size: int = Field(ge=32, le=1024)
-    side: int = Field(default=224, ge=224, le=1024)
-    """The side of the square that the view is cut from."""
     crop: Literal["whole", "centre", "lungs"] = "whole"
     blur: float = Field(default=0, ge=0, le=8)
     equalise: bool = False
@@ -91,11 +89,6 @@ class Manifest(Record):
     @property
     def networks(self) -> tuple[Network, ...]:
         return (self.pixel_check, *self.members)
-
-    @property
-    def side(self) -> int:
-        """The side of the prepared pixels that an engine takes."""
-        return max(network.view.side for network in self.networks)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -11,7 +11,7 @@ from cxr_daemon.domain.verdict import Picture
 Array = NDArray[Any]
 
 SIDE = 224
-"""The side at which borders are looked for, and the least side of prepared pixels."""
+"""The side of the prepared pixels. Most public healthy chests are no larger, so finer detail would pass for disease."""
 _FLAT = 6
 """Grey levels within which a line of pixels counts as flat."""
 _MARKED = 0.08
@@ -64,20 +64,20 @@ class Prepared(NamedTuple):
     """The part of the picture that the pixels show."""
 
 
-def prepare(picture: Picture, side: int = SIDE) -> Prepared:
-    """Trim letterboxing and collimation bands, and squeeze the rest to a square."""
+def prepare(picture: Picture) -> Prepared:
+    """Trim letterboxing and collimation bands, and squeeze the rest to SIDE x SIDE."""
     small = squeeze(picture)
     top, bottom, left, right = _content(small)
     box = Box(left / SIDE, top / SIDE, (right - left) / SIDE, (bottom - top) / SIDE)
-    if box == WHOLE and side == SIDE:
+    if box == WHOLE:
         return Prepared(small, box)
-    return Prepared(squeeze(_crop(picture, box)[0], side), box)
+    return Prepared(squeeze(_crop(picture, box)[0]), box)
 
 
-def prepare_part(picture: Picture, box: Box, side: int) -> Prepared:
+def prepare_part(picture: Picture, box: Box) -> Prepared:
     """Prepare only what lies in a box of the picture."""
     part, exact = _crop(picture, box)
-    prepared = prepare(part, side)
+    prepared = prepare(part)
     return Prepared(prepared.pixels, exact.part(prepared.box))
 
 

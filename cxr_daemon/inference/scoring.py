@@ -5,9 +5,6 @@ import numpy as np
 from cxr_daemon.inference.manifest import UNSPECIFIED, Calibration, FindingSettings, Manifest
 from cxr_daemon.inference.pixels import Array
 
-SHARPNESS = 2
-"""How nearly the pooling of a map is a maximum. Networks are trained for this value."""
-
 
 def sigmoid(logits: Array) -> Array:
     return 0.5 + 0.5 * np.tanh(logits / 2)
@@ -19,10 +16,9 @@ def softmax(logits: Array) -> Array:
 
 
 def pooled(maps: Array) -> Array:
-    """Reduce (..., rows, columns, map) logits to one for each map, by a soft maximum: a small lesion counts."""
-    sharpened = maps * SHARPNESS
-    peak = sharpened.max(axis=(-3, -2))
-    return (peak + np.log(np.exp(sharpened - peak[..., None, None, :]).mean(axis=(-3, -2)))) / SHARPNESS
+    """Reduce (..., rows, columns, map) log-odds to one for each map, by averaging the odds: a small lesion counts."""
+    peak = maps.max(axis=(-3, -2))
+    return peak + np.log(np.exp(maps - peak[..., None, None, :]).mean(axis=(-3, -2)))
 
 
 def class_logits(kinds: Array, maps: Array) -> Array:

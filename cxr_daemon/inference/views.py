@@ -5,7 +5,7 @@ import numpy as np
 
 from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.inference.manifest import View
-from cxr_daemon.inference.pixels import WHOLE, Array, Box, squeeze
+from cxr_daemon.inference.pixels import WHOLE, Array, Box
 
 _CENTRE = Box(0.09, 0.09, 0.82, 0.82)
 _LUNG_MARGIN = 1.22
@@ -45,8 +45,6 @@ def _with_margin(start: float, length: float) -> tuple[float, float]:
 
 
 def render(pixels: Picture, view: View, box: Box, lungs: Array | None = None, degrees: float = 0) -> Array:
-    if len(pixels) != view.side:
-        pixels = squeeze(pixels, view.side)
     shown: Array = pixels.astype(np.float32) if view.unrounded else pixels
     if view.blur:
         shown = cv2.GaussianBlur(shown, (0, 0), view.blur)

@@ -17,6 +17,7 @@ from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.errors import ModelError
 from cxr_daemon.inference import DEFAULT_BUNDLE, Analyser, Bundle
 from cxr_daemon.inference.engine import open_engine
+from cxr_daemon.inference.pixels import SIDE
 from cxr_daemon.pipeline.batching import Outputs, run_together
 from cxr_daemon.remote import BUNDLE_HEADER, WRONG_BUNDLE
 
@@ -43,10 +44,9 @@ class Replica:
             return Response(status_code=401)
         if request.headers.get(BUNDLE_HEADER) != self._bundle.id:
             return Response(self._bundle.id, WRONG_BUNDLE)
-        side = self._bundle.manifest.side
-        if int(request.headers.get("content-length", 1 << 30)) > (MAX_BATCH + 1) * side * side:
+        if int(request.headers.get("content-length", 1 << 30)) > (MAX_BATCH + 1) * SIDE * SIDE:
             return Response(status_code=413)
-        if (batch := _pixels(await request.body(), side)) is None:
+        if (batch := _pixels(await request.body())) is None:
             return Response(status_code=400)
         body = io.BytesIO()
         np.savez(body, **await self._run(batch))  # type: ignore[arg-type]
@@ -57,12 +57,12 @@ class Replica:
         return await asyncio.to_thread(run_together, self._engine, batches)
 
 
-def _pixels(body: bytes, side: int) -> Picture | None:
+def _pixels(body: bytes) -> Picture | None:
     try:
         batch = np.lib.format.read_array(io.BytesIO(body))
     except (ValueError, MemoryError):
         return None
-    return batch if batch.dtype == np.uint8 and batch.shape[1:] == (side, side) and len(batch) else None
+    return batch if batch.dtype == np.uint8 and batch.shape[1:] == (SIDE, SIDE) and len(batch) else None
 
 
 def deploy(arguments: Arguments, address: str, host: str, port: int) -> str:

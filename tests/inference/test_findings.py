@@ -10,7 +10,7 @@ from cxr_daemon.inference.manifest import CHECK_CLASSES, CLASSES, FindingSetting
 
 PICTURE = np.random.default_rng(0).integers(0, 256, (400, 400), dtype=np.uint8)
 MAPPED = ("opacity", "cardiomegaly", "pneumothorax")
-NETWORKS = [Network(name="scout", view=View(size=64)), Network(name="a", view=View(size=64, side=320), findings=MAPPED)]
+NETWORKS = [Network(name="scout", view=View(size=64)), Network(name="a", view=View(size=64), findings=MAPPED)]
 MANIFEST = Manifest(
     name="rules",
     classes=CLASSES,

@@ -29,8 +29,10 @@ class MemberRecipe(Schedule):
     weight_decay: NonNegativeFloat = 0
     opacities: Probability = 0
     """The share of healthy chests that get painted disease."""
+    hearts: Probability = 0
+    """The share of the other healthy chests whose heart is made wider or narrower."""
     pasting: Probability = 0
-    """The share of the other healthy chests into which part of another chest is pasted."""
+    """The share of the rest into which part of another chest is pasted."""
     source_weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
     """How much more often than others a source's images are drawn."""
     label_weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
@@ -78,16 +80,17 @@ def _two_class(backbone: Any) -> PaperRecipe:
 
 def _member(epochs: int, **view: Any) -> MemberRecipe:
     return MemberRecipe(
-        view=View.model_validate({"side": 320, "crop": "lungs", "blur": 0.6, "unrounded": True} | view),
+        view=View.model_validate({"crop": "lungs", "blur": 0.5, "unrounded": True} | view),
         epochs=epochs,
         epoch_size=16000,
         batch_size=24,
-        learning_rate=1e-3,
+        learning_rate=7e-4,
         weight_decay=0.05,
-        opacities=0.1,
-        pasting=0.3,
+        opacities=0.08,
+        hearts=0.07,
+        pasting=0.28,
         source_weights={
-            "nih": 1.2,
+            "nih": 1.1,
             "nih-effusion": 0.8,
             "rsna-recoloured": 0.6,
             "tbx11k": 2,
@@ -95,13 +98,14 @@ def _member(epochs: int, **view: Any) -> MemberRecipe:
             "bimcv": 0.25,
             "covid-mixed": 0.5,
         },
-        label_weights={"normal": 1.6, "cardiomegaly": 2, "pneumothorax": 1.5},
+        label_weights={"normal": 1.6, "cardiomegaly": 1.5, "pneumothorax": 1.5},
     )
 
 
 RECIPES: dict[str, Recipe] = {
     "scout": PixelCheckRecipe(view=View(size=128, blur=0.8, standardise=True), epochs=10, learning_rate=1e-3),
-    "mobilenet": _member(6, size=256, standardise=True),
+    "mobilenet": _member(7, size=256, standardise=True),
+    "mobilenet-detail": _member(7, size=256, standard_detail=True),
     "three-class-9lc": _three_class("nine_layer"),
     "three-class-vgg16": _three_class("vgg16"),
     "three-class-vgg19": _three_class("vgg19"),

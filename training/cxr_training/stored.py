@@ -69,7 +69,7 @@ def find_pixel_check(path: Path | None) -> Stored:
 
 def ensemble_outputs(members: Sequence[Stored], pixel_check: Stored, cases: Sequence[Case]) -> dict[str, Array]:
     """Give the members' outputs for the cases, under the names that an engine gives them."""
-    pixels = prepared(cases, max(each.network.view.side for each in (pixel_check, *members)))["pixels"]
+    pixels = prepared(cases)["pixels"]
     lungs = pixel_check.lungs(pixels)
     outputs: dict[str, Array] = {}
     for member in members:

@@ -9,7 +9,7 @@ import numpy as np
 from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.errors import LabelError, UnusableImage
 from cxr_daemon.imaging import load_picture
-from cxr_daemon.inference.pixels import Array, prepare, squeeze
+from cxr_daemon.inference.pixels import SIDE, Array, prepare, squeeze
 from cxr_daemon.inference.views import cut
 from cxr_daemon.labels.case import Case
 from cxr_training.cache import cached
@@ -24,19 +24,19 @@ def picture_of(case: Case, path: Path | None = None) -> Picture:
         raise LabelError(f"{case.origin}: cannot use {path.name}: {error}") from error
 
 
-def prepared(cases: Sequence[Case], side: int) -> Array:
+def prepared(cases: Sequence[Case]) -> Array:
     """Prepare each case as the daemon does for its engine.
 
     Each record has the `pixels`, the `box` of the picture that they show, and the picture's own shorter side, `native`.
     """
-    record = np.dtype([("pixels", np.uint8, (side, side)), ("box", np.float32, 4), ("native", np.int32)])
+    record = np.dtype([("pixels", np.uint8, (SIDE, SIDE)), ("box", np.float32, 4), ("native", np.int32)])
 
     def read() -> Array:
         pictures = map(picture_of, progress(cases, "Reading images"))
-        return np.fromiter(((*prepare(picture, side), min(picture.shape)) for picture in pictures), record, len(cases))
+        return np.fromiter(((*prepare(picture), min(picture.shape)) for picture in pictures), record, len(cases))
 
     stamps = [(str(case.path.resolve()), (stat := case.path.stat()).st_size, stat.st_mtime_ns) for case in cases]
-    return cached(("prepared", side, version("cxr-daemon"), stamps), read)
+    return cached(("prepared", SIDE, version("cxr-daemon"), stamps), read)
 
 
 def prepared_mask(case: Case) -> Array:

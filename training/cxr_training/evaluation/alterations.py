@@ -68,7 +68,7 @@ SPOILING: dict[str, Alteration] = {
 
 def black_out_lungs(pixels: Picture, lungs: Array) -> Picture:
     """Black out the rectangle around both lungs, so that not even their outline is left."""
-    left, top, width, height = cv2.boundingRect((squeeze(lungs, len(pixels)) > 0.5).astype(np.uint8))
+    left, top, width, height = cv2.boundingRect((squeeze(lungs) > 0.5).astype(np.uint8))
     hidden = pixels.copy()
     hidden[top : top + height, left : left + width] = 0
     return hidden

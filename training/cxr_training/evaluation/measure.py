@@ -78,7 +78,7 @@ def spoiled_refused(analyser: Analyser, cases: Sequence[Case]) -> dict[str, Esti
 
 def lungs_test(bundle: Bundle, sample: Sequence[Result]) -> dict[str, dict[str, Estimate | None]]:
     """AUC with and without the lungs, over all sources and within each. The crop stays; the pixel check is skipped."""
-    pixels = np.stack([prepare(picture_of(result.case), bundle.manifest.side).pixels for result in sample])
+    pixels = np.stack([prepare(picture_of(result.case)).pixels for result in sample])
     lungs = find_pixel_check(bundle.path).lungs(pixels)
     hidden = np.stack([black_out_lungs(*each) for each in zip(pixels, lungs, strict=True)])
     members = [Stored(bundle.path / member.name, member) for member in bundle.manifest.members]

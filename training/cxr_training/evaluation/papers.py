@@ -43,7 +43,6 @@ def paper_figures(folder: Path, cases: Sequence[Case]) -> dict[str, str]:
 
 
 def _probabilities(folder: Path, cases: Sequence[Case]) -> Array:
-    stored = of_run(folder)
-    pixels = prepared(cases, stored.network.view.side)["pixels"]
+    pixels = prepared(cases)["pixels"]
     everywhere = np.ones((len(pixels), 32, 32), np.float32)  # the papers' models take no notice of the lungs
-    return softmax(stored.outputs(pixels, everywhere)["logits"])
+    return softmax(of_run(folder).outputs(pixels, everywhere)["logits"])

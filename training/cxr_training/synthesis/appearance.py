@@ -5,7 +5,7 @@ import numpy as np
 from numpy.random import Generator
 
 from cxr_daemon.domain.verdict import Picture
-from cxr_daemon.inference.pixels import Array, Box, squeeze
+from cxr_daemon.inference.pixels import SIDE, Array, Box, squeeze
 from cxr_training.synthesis.fields import field, grey
 
 _MARKERS = ("R", "L", "AP", "PA", "PORTABLE", "SUPINE", "ERECT", "D", "L 12")
@@ -16,7 +16,7 @@ def vary(pixels: Picture, rng: Generator) -> Picture:
     steps = (
         (0.6, restyle),
         (0.25, local_contrast),
-        (0.25, sharpen),
+        (0.35, sharpen),
         (0.5, window),
         (0.25, mark),
         (0.12, lose_resolution),
@@ -29,9 +29,11 @@ def vary(pixels: Picture, rng: Generator) -> Picture:
     return pixels
 
 
-def as_small_jpeg(pixels: Picture, side: int, rng: Generator) -> Picture:
-    """Pass the pixels through a smaller JPEG file, such as some sources are published in."""
-    return squeeze(jpeg(squeeze(pixels, side), int(rng.integers(80, 96))), len(pixels))
+def as_published(pixels: Picture, rng: Generator) -> Picture:
+    """Soften and compress a sharp picture, as the sources that are published at this size were."""
+    if rng.random() < 0.5:
+        pixels = cv2.resize(squeeze(pixels, 299), (SIDE, SIDE))
+    return jpeg(pixels, int(rng.integers(80, 96)))
 
 
 def jitter(box: Box, rng: Generator, amount: float) -> Box:
@@ -50,9 +52,9 @@ def restyle(pixels: Picture, rng: Generator) -> Picture:
     rebuilt = levels[-1]
     for level in reversed(range(5)):
         gain = float(gains[level])
-        rebuilt = cv2.pyrUp(rebuilt - gain * levels[level + 1], dstsize=levels[level].shape) + gain * levels[level]
+        rebuilt = cv2.pyrUp(rebuilt - gain * levels[level + 1]) + gain * levels[level]
     low, high = min(rebuilt[::4, ::4].min() / 2, 0), max((rebuilt[::4, ::4].max() + 255) / 2, 255)
-    return grey((rebuilt + field(rng, 2, len(pixels)) * rng.uniform(0, 8) - low) * (255 / (high - low)))
+    return grey((rebuilt + field(rng, 2) * rng.uniform(0, 8) - low) * (255 / (high - low)))
 
 
 def local_contrast(pixels: Picture, rng: Generator) -> Picture:
@@ -62,7 +64,7 @@ def local_contrast(pixels: Picture, rng: Generator) -> Picture:
 def sharpen(pixels: Picture, rng: Generator) -> Picture:
     amount = rng.uniform(0.3, 1.5)
     return np.asarray(
-        cv2.addWeighted(pixels, 1 + amount, cv2.GaussianBlur(pixels, (0, 0), rng.uniform(0.7, 2)), -amount, 0)
+        cv2.addWeighted(pixels, 1 + amount, cv2.GaussianBlur(pixels, (0, 0), rng.uniform(0.5, 1.8)), -amount, 0)
     )
 
 
@@ -74,9 +76,9 @@ def window(pixels: Picture, rng: Generator) -> Picture:
 def mark(pixels: Picture, rng: Generator) -> Picture:
     across = rng.choice([0.01, 0.73]) + rng.uniform(0, 0.16)
     down = rng.choice([0.06, 0.06, 0.85]) + rng.uniform(0, 0.13)
-    corner = (int(across * len(pixels)), int(down * len(pixels)))
+    corner = (int(across * SIDE), int(down * SIDE))
     text = str(rng.choice(_MARKERS))
-    scale = rng.uniform(0.3, 0.9) * len(pixels) / 224
+    scale = rng.uniform(0.3, 0.9)
     level = int(rng.choice([255, 255, 0]))
     return np.asarray(
         cv2.putText(pixels.copy(), text, corner, cv2.FONT_HERSHEY_SIMPLEX, scale, [level], int(rng.integers(1, 3)))
@@ -84,7 +86,7 @@ def mark(pixels: Picture, rng: Generator) -> Picture:
 
 
 def lose_resolution(pixels: Picture, rng: Generator) -> Picture:
-    return squeeze(squeeze(pixels, int(rng.integers(160, len(pixels)))), len(pixels))
+    return squeeze(squeeze(pixels, int(rng.integers(140, SIDE))))
 
 
 def add_noise(pixels: Picture, rng: Generator) -> Picture:

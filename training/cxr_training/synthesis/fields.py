@@ -8,9 +8,9 @@ from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.inference.pixels import SIDE, Array
 
 
-def field(rng: Generator, cells: int, side: int = SIDE) -> Array:
+def field(rng: Generator, cells: int) -> Array:
     """Noise of about unit deviation, with `cells` independent values across."""
-    return cv2.resize(rng.standard_normal((cells, cells), np.float32), (side, side), interpolation=cv2.INTER_CUBIC)
+    return cv2.resize(rng.standard_normal((cells, cells), np.float32), (SIDE, SIDE), interpolation=cv2.INTER_CUBIC)
 
 
 def ellipse(centre: Array, radii: Array, degrees: float = 0, softness: float = 0) -> Array:

@@ -33,7 +33,6 @@ def white_out(pixels: Picture, lungs: Array, rng: Generator) -> Picture:
 
 
 def _fill(pixels: Picture, density: Array) -> Picture:
-    density = cv2.resize(density.astype(np.float32), pixels.shape)
     soft_tissue = float(np.quantile(pixels[::4, ::4], 0.85))
     return grey(pixels + np.maximum(soft_tissue - pixels.astype(np.float32), 0) * np.clip(density, 0, 0.95))
 

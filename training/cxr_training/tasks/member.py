@@ -11,7 +11,6 @@ from sklearn.metrics import roc_auc_score
 from cxr_daemon.inference.keras_runtime import read_network
 from cxr_daemon.inference.manifest import NORMAL
 from cxr_daemon.inference.pixels import Array
-from cxr_daemon.inference.scoring import SHARPNESS
 from cxr_daemon.labels.case import Case
 from cxr_training.loop import Task, cosine_adam, predict
 from cxr_training.nets.files import copy_weights
@@ -65,7 +64,7 @@ def _networks(recipe: MemberRecipe, kinds: int, start: Path | None) -> tuple[ker
     freeze(backbone, recipe.frozen_stages)
     # The kind of abnormality goes largely with the source, so it gets no say in what the features become.
     detached = logits(hidden(ops.stop_gradient(features)))
-    pooled = (ops.logsumexp(maps * SHARPNESS, axis=(1, 2)) - np.log(maps.shape[1] * maps.shape[2])) / SHARPNESS
+    pooled = ops.logsumexp(maps, axis=(1, 2)) - np.log(maps.shape[1] * maps.shape[2])
     return network, keras.Model(backbone.input, [detached, pooled, maps])
 
 

@@ -10,7 +10,7 @@ from cxr_daemon.domain.findings import FindingName
 from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.inference.engine import as_input
 from cxr_daemon.inference.manifest import NORMAL
-from cxr_daemon.inference.pixels import SIDE, Array, Box
+from cxr_daemon.inference.pixels import SIDE, Array, Box, squeeze
 from cxr_daemon.inference.views import frame, render
 from cxr_daemon.labels.case import Case
 from cxr_training.data.images import prepared
@@ -18,7 +18,8 @@ from cxr_training.errors import TrainingError
 from cxr_training.loop import Batch
 from cxr_training.recipes import MemberRecipe
 from cxr_training.stored import Stored
-from cxr_training.synthesis.appearance import as_small_jpeg, jitter, vary
+from cxr_training.synthesis.appearance import as_published, jitter, vary
+from cxr_training.synthesis.heart import resize_heart
 from cxr_training.synthesis.opacities import paint_disease
 from cxr_training.synthesis.pasting import align, paste
 from cxr_training.tasks.targets import MASK_SIDE, Truth, cell_targets, one_sided_sources, truth_of, with_added_disease
@@ -34,7 +35,7 @@ class MemberSamples:
     ) -> None:
         self._recipe = recipe
         self._cases = cases
-        self._images = prepared(cases, recipe.view.side)
+        self._images = prepared(cases)
         self._lungs = pixel_check.lungs(self._images["pixels"])
         self._frames = [frame(recipe.view, lungs) for lungs in self._lungs]
         one_sided = one_sided_sources(cases)
@@ -63,8 +64,8 @@ class MemberSamples:
     def _sample(self, index: int, rng: Generator) -> tuple[Array, Array, Array]:
         view = self._recipe.view
         pixels, truth = self._subject(index, rng)
-        if self._images["native"][index] > SIDE and rng.random() < self._shrinking(index):
-            pixels = as_small_jpeg(pixels, SIDE, rng)
+        if self._images["native"][index] > SIDE and rng.random() < self._softening(index):
+            pixels = as_published(pixels, rng)
         box, degrees = jitter(self._frames[index], rng, 0.12), rng.normal(0, 5)
         shown = render(vary(pixels, rng), view, box, self._lungs[index], degrees)
         cells = cell_targets(truth, box, degrees, view.size // CELL)
@@ -72,9 +73,9 @@ class MemberSamples:
             shown, cells = shown[:, ::-1], cells[:, ::-1]
         return shown, np.array(truth.evidence), cells
 
-    def _shrinking(self, index: int) -> float:
-        """Public healthy chests are mostly small files. Shrinking more of the ill ones keeps sharpness from telling."""
-        return 0.1 if self._healthy[index] else 0.35
+    def _softening(self, index: int) -> float:
+        """Public healthy chests are mostly small files. Softening more of the ill ones keeps sharpness from telling."""
+        return 0.15 if self._healthy[index] else 0.65
 
     def _subject(self, index: int, rng: Generator) -> tuple[Picture, Truth]:
         pixels, truth = self._images["pixels"][index], self._truths[index]
@@ -82,8 +83,12 @@ class MemberSamples:
             return pixels, truth
         if rng.random() < self._recipe.opacities:
             pixels, finding, extent = paint_disease(pixels, self._lungs[index], rng)
-            mask = cv2.resize(extent, (MASK_SIDE, MASK_SIDE), interpolation=cv2.INTER_AREA)
-            return pixels, with_added_disease(truth, {finding: mask})
+            return pixels, with_added_disease(truth, {finding: squeeze(extent, MASK_SIDE)})
+        if rng.random() < self._recipe.hearts:
+            if rng.random() < 0.5:  # a warp that leaves the chest healthy, so that warping alone tells nothing
+                return resize_heart(pixels, self._lungs[index], rng.uniform(0.82, 1.03))[0], truth
+            pixels, extent = resize_heart(pixels, self._lungs[index], rng.uniform(1.38, 1.7))
+            return pixels, with_added_disease(truth, {FindingName.CARDIOMEGALY: squeeze(extent, MASK_SIDE)})
         if self._donors.any() and rng.random() < self._recipe.pasting:
             return self._pasted(index, rng)
         return pixels, truth
@@ -101,7 +106,7 @@ class MemberSamples:
             area = area * cv2.erode(donor_lungs, np.ones((5, 5)))
         pixels = self._aligned(self._images["pixels"][donor], donor, host)
         if self._images["native"][host] <= SIDE < self._images["native"][donor]:
-            pixels = as_small_jpeg(pixels, SIDE, rng)
+            pixels = as_published(pixels, rng)
         return paste(self._images["pixels"][host], pixels, area, self._lungs[host]), truth
 
     def _aligned(self, square: Array, donor: int, host: int) -> Array:

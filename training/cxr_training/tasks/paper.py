@@ -80,7 +80,7 @@ def augment(image: Array, protocol: str, rng: np.random.Generator) -> Array:
 
 
 def _views(cases: Sequence[Case], recipe: PaperRecipe) -> Array:
-    return np.stack([render(pixels, recipe.view, WHOLE) for pixels in prepared(cases, recipe.view.side)["pixels"]])
+    return np.stack([render(pixels, recipe.view, WHOLE) for pixels in prepared(cases)["pixels"]])
 
 
 def _is_stand_in(recipe: PaperRecipe) -> bool:

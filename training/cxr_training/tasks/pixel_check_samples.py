@@ -41,8 +41,8 @@ class PixelCheckSamples:
         chests = require_both(cases, split)
         others = [case for case in cases if case.split == split and case.label == NOT_FRONTAL]
         self._view = view
-        self._chests = prepared(chests, SIDE)["pixels"]
-        self._others = prepared(others, SIDE)["pixels"]
+        self._chests = prepared(chests)["pixels"]
+        self._others = prepared(others)["pixels"]
         self._maps = earlier.lungs(self._chests)
         self._masks = {index: prepared_mask(case) for index, case in enumerate(chests) if case.lung_mask}
         weights = np.array([1.0 if case.label == NORMAL else 1.5 for case in chests])

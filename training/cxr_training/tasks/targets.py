@@ -38,10 +38,10 @@ class Evidence(NamedTuple):
 PRESENT = Evidence(1, 0.005)
 ABSENT = Evidence(0.005, 1)
 UNKNOWN = Evidence(1, 1, 0)
-_MINED_ABNORMAL = Evidence(1, 0.08)
-_MINED_NORMAL = Evidence(0.25, 1, 0.7)
-_MINED_PRESENT = Evidence(1, 0.01)
-_MINED_ABSENT = Evidence(0.15, 1)
+_MINED_ABNORMAL = Evidence(1, 0.06)
+_MINED_NORMAL = Evidence(0.08, 1, 0.8)
+_MINED_PRESENT = Evidence(1, 0.02)
+_MINED_ABSENT = Evidence(0.1, 1)
 _ONE_SIDED = Evidence(1, 0.15, 0.3)
 """For a source without healthy chests, whose label a network could otherwise learn from its look alone."""
 
@@ -86,7 +86,7 @@ def with_added_disease(host: Truth, masks: Masks) -> Truth:
     for name, known in zip(MAPPED, host.evidence[1:], strict=True):
         if name in masks:
             evidence.append(PRESENT)
-        elif name == FindingName.CARDIOMEGALY:
+        elif FindingName.CARDIOMEGALY in (name, *masks):  # the heart and the lungs are changed apart
             evidence.append(known)
         else:
             evidence.append(UNKNOWN)
