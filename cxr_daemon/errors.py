@@ -38,11 +38,15 @@ class UnusableImage(CxrError):
 
 
 class DeliveryError(CxrError):
-    """A destination cannot be reached or gave no usable answer. Retried for as long as it takes."""
+    """A destination gave no usable answer, so the message may have arrived. It is retried for as long as it takes."""
+
+
+class DestinationUnavailable(DeliveryError):
+    """A destination cannot be reached, or takes no message at all for now. The message has not arrived."""
 
 
 class DeliveryRefused(DeliveryError):
-    """A destination answered and refused this message. Retried a few times."""
+    """A destination answered and refused this message. It is retried for days."""
 
 
 class LabelError(CxrError):

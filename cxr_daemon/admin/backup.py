@@ -4,11 +4,12 @@ import contextlib
 import shutil
 import tempfile
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from cxr_daemon.config.settings import Config
 from cxr_daemon.errors import ConfigError, StoreError
-from cxr_daemon.store import copying
+from cxr_daemon.store import copying, restoring
 from cxr_daemon.store.database import SQLITE_FILE, Database
 from cxr_daemon.store.opening import exclusive, make_empty_folder, make_folder, migrate, open_store
 from cxr_daemon.store.removal import spooled_files
@@ -18,20 +19,32 @@ _UNFINISHED = f"{SQLITE_FILE}.unfinished"
 
 
 def back_up(config: Config, folder: Path) -> int:
-    """Safe while the daemon runs. The database gets its name last, which marks the backup as whole."""
+    """Copy a site, which may be running, and return the number of image files.
+
+    The database gets its name last, which marks the backup as whole.
+    """
     with open_store(config, create=False) as (database, spool), _as_store_error(folder):
         make_empty_folder(folder)
         copying.snapshot(database, folder / _UNFINISHED)
         with contextlib.closing(Database.sqlite(folder / _UNFINISHED)) as copy:
-            count = _copy_files(spooled_files(copy), spool, Spool(folder))
+            names = spooled_files(copy)
+            gone = _copy_files(names, spool, Spool(folder))
+            copying.forget_files(copy, gone)
         sync(folder / _UNFINISHED)
         (folder / _UNFINISHED).rename(folder / SQLITE_FILE)
         sync(folder)
-    return count
+    return len(names) - len(gone)
 
 
-def restore(config: Config, folder: Path) -> int:
-    """Only into an empty site: what a site took in after the backup must not be overwritten."""
+@dataclass(frozen=True)
+class Restored:
+    images: int
+    held: int
+    """The messages and the waiting images whose delivery waits for a person."""
+
+
+def restore(config: Config, folder: Path, send_backlog: bool = False, allow_missing: bool = False) -> Restored:
+    """Fill an empty site from a backup. What was unsent at the backup is held, unless `send_backlog` is set."""
     copying.check_integrity(folder / SQLITE_FILE)
     with exclusive(config), open_store(config) as (database, spool), _as_store_error(config.data_dir):
         if not copying.is_empty(database):
@@ -42,8 +55,14 @@ def restore(config: Config, folder: Path) -> int:
             shutil.copyfile(folder / SQLITE_FILE, Path(scratch, SQLITE_FILE))
             with contextlib.closing(Database.sqlite(Path(scratch, SQLITE_FILE))) as source:
                 migrate(source, Path(scratch))
-                _copy_files(spooled_files(source), Spool(folder), spool)
-                return copying.copy_into(source, database)["images"]
+                names = spooled_files(source)
+                if not allow_missing:
+                    _require_files(names, folder)
+                copying.forget_files(source, _copy_files(names, Spool(folder), spool))
+                held = 0
+                if not send_backlog:
+                    held = restoring.hold_unfinished_work(source)
+                return Restored(copying.copy_into(source, database)["images"], held)
 
 
 def move_to_postgres(config: Config) -> dict[str, int]:
@@ -55,19 +74,31 @@ def move_to_postgres(config: Config) -> dict[str, int]:
             migrate(target, config.data_dir / "backups")
             counts = copying.copy_into(source, target)
         make_folder(config.data_dir / "backups")
-        (config.data_dir / SQLITE_FILE).rename(config.data_dir / "backups" / "before-postgres.sqlite")
+        (config.data_dir / SQLITE_FILE).rename(config.data_dir / "backups" / "before-postgres.sqlite").touch()
     return counts
 
 
-def _copy_files(names: list[str], source: Spool, target: Spool) -> int:
-    count = 0
+def _require_files(names: list[str], folder: Path) -> None:
+    missing = [name for name in names if not Spool(folder).path(name).is_file()]
+    if missing:
+        raise StoreError(
+            f"the backup lacks {len(missing)} of its {len(names)} image files, such as spool/{missing[0]}, so nothing "
+            "was restored. Copy the whole backup folder, or pass --without-missing-images"
+        )
+
+
+def _copy_files(names: list[str], source: Spool, target: Spool) -> list[str]:
+    """Copy spooled files, and return the names of those that are not there."""
+    gone = []
     for name in names:
         make_folder(target.path(name).parent)
-        with contextlib.suppress(FileNotFoundError):  # retention may have taken it since the snapshot
+        try:
             shutil.copyfile(source.path(name), target.path(name))
+        except FileNotFoundError:  # Retention or a correction may have taken it since the snapshot.
+            gone.append(name)
+        else:
             sync(target.path(name), target.path(name).parent, target.root)
-            count += 1
-    return count
+    return gone
 
 
 @contextlib.contextmanager

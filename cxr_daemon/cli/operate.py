@@ -1,16 +1,17 @@
-"""Seeing and steering what a site is doing. These commands work beside a running daemon."""
+"""Steering what a site is doing. These commands work beside a running daemon."""
 
-import dataclasses
-from datetime import datetime
+from collections import defaultdict
+from datetime import date
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cxr_daemon.cli.common import DEFAULT_CONFIG, AsJson, ConfigFile, audit, print_json, print_table, site
+from cxr_daemon.cli.common import DEFAULT_CONFIG, ConfigFile, audit, printable, site
 from cxr_daemon.errors import CxrError
 
 if TYPE_CHECKING:
-    from cxr_daemon.domain.records import Image
+    from cxr_daemon.domain.orders import Image
+    from cxr_daemon.domain.records import Withdrawal
     from cxr_daemon.store.database import Database
 
 app = typer.Typer()
@@ -20,75 +21,38 @@ OneDestination = Annotated[str | None, typer.Option("--destination", help="Only 
 
 
 @app.command()
-def status(config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
-    """Show the queues, the last day's outcomes and the disk."""
-    from cxr_daemon.store import outbox, statistics
-    from cxr_daemon.store.opening import is_served
-
-    with site(config) as (settings, database, spool):
-        waiting, age = statistics.backlog(database)
-        outcomes = statistics.outcomes_since(database, database.now() - 86400)
-        queues = outbox.queues(database, [destination.name for destination in settings.destinations])
-        running, free = is_served(settings), spool.free_bytes()
-    if as_json:
-        facts = {
-            "running": running,
-            "shadow": settings.shadow,
-            "waiting": waiting,
-            "oldest_waiting_s": age,
-            "free_bytes": free,
-        }
-        print_json(facts | {"last_day": outcomes, "destinations": [dataclasses.asdict(queue) for queue in queues]})
-        return
-    print(f"Daemon:   {'running' if running else 'NOT RUNNING'}{', in shadow mode' if settings.shadow else ''}")
-    print(f"Waiting:  {waiting} images" + (f", the oldest for {age:.0f} s" if waiting else ""))
-    print(f"Last day: {', '.join(f'{count} {name}' for name, count in outcomes.items()) or 'no images'}")
-    print(f"Disk:     {free / 2**30:.1f} GB free\n")
-    rows = ((q.destination, q.pending, q.failed, _clock(q.last_delivered_at), q.last_error) for q in queues)
-    print_table(("Destination", "Waiting", "Failed", "Last delivered", "Last error"), rows)
-
-
-@app.command()
-def find(accession: Accession, config: ConfigFile = DEFAULT_CONFIG) -> None:
-    """Show what happened to a study's images and messages."""
-    from cxr_daemon.reporting.wording import summary
-    from cxr_daemon.store import outbox
-
-    with site(config) as (_, database, _spool):
-        found = _images(database, accession, "view")
-        messages = outbox.of_images(database, [image.id for image in found])
-    results = [summary(image.verdict) if image.verdict else ("Waiting", "", "") for image in found]
-    rows = (
-        (image.id, _clock(image.received_at), image.caller, "Withdrawn" if image.withdrawn else state, *rest)
-        for image, (state, *rest) in zip(found, results, strict=True)
-    )
-    print_table(("Image", "Received", "From", "Outcome", "Score", "Detail"), rows)
-    print()
-    sent = ((m.image_id, m.destination, m.format, m.state, m.attempts, m.message_id, m.last_error) for m in messages)
-    print_table(("Image", "Destination", "Message", "State", "Tries", "ID", "Last error"), sent)
-
-
-@app.command()
-def retry(config: ConfigFile = DEFAULT_CONFIG, destination: OneDestination = None) -> None:
+def retry(
+    config: ConfigFile = DEFAULT_CONFIG,
+    destination: OneDestination = None,
+    held: Annotated[bool, typer.Option("--held", help="Also send the messages that a restore holds back.")] = False,
+    drop_held: Annotated[bool, typer.Option("--drop-held", help="Give those messages up instead.")] = False,
+) -> None:
     """Try failed and waiting messages now."""
-    from cxr_daemon.store import outbox
+    from cxr_daemon.store import deliveries
 
+    if held and drop_held:
+        raise typer.BadParameter("choose either --held or --drop-held")
     with site(config) as (settings, database, _):
-        known = [queue.destination for queue in outbox.queues(database, [each.name for each in settings.destinations])]
+        queues = deliveries.queues(database, [each.name for each in settings.destinations])
+        known = [queue.destination for queue in queues]
         if destination and destination not in known:
             raise CxrError(f"there is no destination {destination!r}; there are: {', '.join(known)}")
+        if drop_held:
+            audit(database, "drop_held", destination or "all")
+            print(f"{deliveries.drop_held(database, destination)} held messages are given up.")
+            return
         audit(database, "retry", destination or "all")
-        print(f"{outbox.retry(database, destination)} messages are queued.")
+        print(f"{deliveries.retry(database, destination, held)} messages are queued.")
 
 
 @app.command()
 def resend(accession: Accession, config: ConfigFile = DEFAULT_CONFIG, destination: OneDestination = None) -> None:
     """Send a study's current messages again, unchanged."""
-    from cxr_daemon.store import outbox
+    from cxr_daemon.store import deliveries
 
     with site(config) as (_, database, _spool):
-        _images(database, accession, "resend")
-        if not (count := outbox.resend(database, accession.strip(), destination)):
+        study_ids = {image.study_id for image in _images(database, accession, "resend") if image.study_id}
+        if not (count := deliveries.resend(database, study_ids, destination)):
             raise CxrError("that study has no message for that destination, or retention has removed it")
         print(f"{count} messages are queued.")
 
@@ -96,16 +60,49 @@ def resend(accession: Accession, config: ConfigFile = DEFAULT_CONFIG, destinatio
 @app.command()
 def reanalyse(accession: Accession, config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Analyse a study's images again. A flag is never cleared."""
+    from cxr_daemon.domain.orders import CURRENT_DAYS
     from cxr_daemon.store import jobs
 
-    with site(config) as (_, database, spool):
-        kept = (image for image in _images(database, accession, "reanalyse") if image.file and not image.withdrawn)
-        distinct = {(image.header, image.thumbprint): image for image in kept if image.verdict}
-        if not distinct:
+    with site(config) as (_, database, _spool):
+        found = _images(database, accession, "reanalyse")
+        kept = [image for image in found if image.file and image.study_id and not image.withdrawn]
+        if not kept:
             raise CxrError("that study has no stored image with a result; send it again from the PACS")
-        for image in distinct.values():
-            jobs.add(database, image.header, image.caller, spool.copy(image.file or ""), repeat=True)
-        print(f"{len(distinct)} images are queued.")
+        for image in kept:
+            jobs.add_reanalysis(database, image)
+    print(f"{len(kept)} images are queued.")
+    if not all(image.is_current(date.today()) for image in kept):
+        print(f"The study is more than {CURRENT_DAYS} days old, so its new results will be stored and not sent.")
+
+
+@app.command()
+def withdraw(
+    accession: Accession,
+    config: ConfigFile = DEFAULT_CONFIG,
+    patient_id: Annotated[
+        str | None, typer.Option("--patient", help="The patient ID, where two patients have this accession number.")
+    ] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Let results that this command withdrew stand again.")] = False,
+) -> None:
+    """Withdraw an order's results wherever they went."""
+    from cxr_daemon.domain.records import Withdrawal
+    from cxr_daemon.workflow import withdrawals
+    from cxr_daemon.workflow.messenger import Messenger
+
+    with site(config) as (settings, database, _):
+        messenger = Messenger(database, settings)
+        if undo:
+            chosen = _of_one_order(database, accession, patient_id, [Withdrawal.BY_OPERATOR])
+            withdrawals.undo(messenger, chosen)
+            audit(database, "undo_withdraw", "images " + " ".join(map(str, chosen)))
+            print(f"The results of {len(chosen)} images stand again.")
+            return
+        chosen = _of_one_order(database, accession, patient_id, [None, Withdrawal.DISPUTED])
+        reinstated = withdrawals.withdraw(messenger, chosen)
+        audit(database, "withdraw", "images " + " ".join(map(str, chosen)))
+    print(f"The results of {len(chosen)} images are withdrawn.")
+    if reinstated:
+        print(f"{len(reinstated)} disputed copies under another identity stand in their place.")
 
 
 @app.command()
@@ -119,9 +116,11 @@ def erase(
     from cxr_daemon.store import removal
 
     with site(config) as (_, database, spool):
-        issuers = removal.patient_issuers(database, patient_id) if patient_id else set()
-        if not issuers or (issuer is not None and issuer not in issuers):
-            raise CxrError("no image has that patient ID" + (" and issuer" if issuers else ""))
+        issuers = removal.patient_issuers(database, patient_id)
+        if not (patient_id and issuers):
+            raise CxrError("no image has that patient ID")
+        if issuer is not None and issuer not in issuers:
+            raise CxrError("no image has that patient ID and issuer")
         if issuer is None and len(issuers - {""}) > 1:
             raise CxrError(
                 f"several issuers use that ID ({', '.join(map(repr, sorted(issuers)))}); choose one with --issuer"
@@ -142,5 +141,22 @@ def _images(database: "Database", accession: str, action: str) -> list["Image"]:
     return found
 
 
-def _clock(at: float | None) -> str:
-    return f"{datetime.fromtimestamp(at):%Y-%m-%d %H:%M:%S}" if at else "never"
+def _of_one_order(
+    database: "Database", accession: str, patient_id: str | None, states: list["Withdrawal | None"]
+) -> list[int]:
+    """Return the ids of the images in the given states under an accession number, which must be of one patient."""
+    from cxr_daemon.store import images, orders
+
+    by_patient: defaultdict[str, list[int]] = defaultdict(list)
+    with database.read() as connection:
+        for order in orders.with_accession(connection, accession.strip()):
+            if order.accession and patient_id in (None, order.details.patient_id):
+                chosen = [image.id for image in images.of_order(connection, order.id) if image.withdrawal in states]
+                if chosen:
+                    by_patient[order.details.patient_id] += chosen
+    if not by_patient:
+        raise CxrError("no result under that accession number can be changed in that way; see `cxr-daemon find`")
+    if len(by_patient) > 1:
+        ids = printable(", ".join(map(repr, by_patient)))
+        raise CxrError(f"several patients have that accession number ({ids}); choose one with --patient")
+    return by_patient.popitem()[1]

@@ -60,11 +60,27 @@ def backup(folder: Annotated[Path, typer.Argument(help="A new folder.")], config
 
 
 @app.command()
-def restore(folder: Annotated[Path, typer.Argument(help="A backup.")], config: ConfigFile = DEFAULT_CONFIG) -> None:
+def restore(
+    folder: Annotated[Path, typer.Argument(help="A backup.")],
+    config: ConfigFile = DEFAULT_CONFIG,
+    send_backlog: Annotated[
+        bool, typer.Option("--send-backlog", help="The site has not run since the backup: hold nothing back.")
+    ] = False,
+    allow_missing: Annotated[
+        bool, typer.Option("--without-missing-images", help="Restore even though the backup lacks image files.")
+    ] = False,
+) -> None:
     """Fill an empty, stopped site from a backup."""
     from cxr_daemon.admin.backup import restore
 
-    print(f"Restored {restore(site_config(config), folder)} images.")
+    restored = restore(site_config(config), folder, send_backlog, allow_missing)
+    print(f"Restored {restored.images} images.")
+    if restored.held:
+        print(
+            f"{restored.held} messages and images were unfinished at the backup. Their delivery is held, because they "
+            "may have been corrected since.\nHave the PACS send again what it has sent since the backup. Then send "
+            "what is still held with `cxr-daemon retry --held`, or give it up with `cxr-daemon retry --drop-held`."
+        )
 
 
 @app.command()

@@ -5,6 +5,9 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from cxr_daemon.config.base import AeTitle, ClientTls, Host, Port, Secret, Section, Url
+from cxr_daemon.domain.identity import OrderContext, Priority
+from cxr_daemon.domain.messaging import Subject
+from cxr_daemon.domain.verdict import Outcome, Verdict
 
 Document = Literal["sr", "basic_text_sr", "secondary_capture"]
 Reported = Literal["flagged", "not_flagged", "not_analysed"]
@@ -12,7 +15,7 @@ Reported = Literal["flagged", "not_flagged", "not_analysed"]
 
 class BaseDestination(Section):
     name: str = Field(pattern=r"^[\w.-]{1,40}$")
-    """Names its queue, so renaming it leaves the backlog behind."""
+    """Its name in `status` and in metrics. It keeps its messages if either its name or its address changes."""
     callers: list[AeTitle] | None = Field(None, min_length=1)
     """Send results only for images from these calling AE titles. Unset: from all."""
     outcomes: list[Reported] = Field(["flagged", "not_flagged", "not_analysed"], min_length=1)
@@ -25,8 +28,12 @@ class BaseDestination(Section):
     def takes(self, outcome: str) -> bool:
         return outcome in self.outcomes
 
-    def wants(self, caller: str, outcome: str) -> bool:
+    def wants(self, caller: str, outcome: str, context: OrderContext) -> bool:
         return self.takes(outcome) and (self.callers is None or caller in self.callers)
+
+    def priority_for(self, verdict: Verdict, context: OrderContext) -> Priority | None:
+        """Return the priority that a result asks for. Only HL7 messages carry one."""
+        return None
 
 
 class TcpDestination(BaseDestination):
@@ -34,6 +41,10 @@ class TcpDestination(BaseDestination):
     """The receiver's name or address."""
     port: Port
     """Its port."""
+
+    @property
+    def address(self) -> str:
+        return f"{self.host.lower()}:{self.port}"
 
 
 class HttpDestination(BaseDestination):
@@ -45,6 +56,10 @@ class HttpDestination(BaseDestination):
     """For Basic authentication."""
     token: Secret | None = None
     """A bearer token, read again for each request."""
+
+    @property
+    def address(self) -> str:
+        return self.url.rstrip("/")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -61,6 +76,10 @@ class DocumentDestination(BaseDestination):
     documents: list[Document] = Field(["sr"], min_length=1)
     """The objects to send for each image."""
 
+    @property
+    def subject(self) -> Subject:
+        return Subject.IMAGE
+
     def takes(self, outcome: str) -> bool:
         return outcome != "not_analysed" and super().takes(outcome)
 
@@ -72,6 +91,10 @@ class DicomDestination(DocumentDestination, TcpDestination):
     """The receiver's AE title."""
     calling_ae_title: AeTitle | None = None
     """Ours, if not the listener's."""
+
+    @property
+    def address(self) -> str:
+        return f"{self.ae_title}@{super().address}"
 
 
 class DicomwebDestination(DocumentDestination, HttpDestination):
@@ -103,6 +126,15 @@ class Hl7Destination(TcpDestination):
     issuer: str = ""
     """PID-3.4 for images that have no Issuer of Patient ID."""
 
+    @property
+    def subject(self) -> Subject:
+        return Subject.ORDER
+
+    def priority_for(self, verdict: Verdict, context: OrderContext) -> Priority | None:
+        if verdict.outcome != Outcome.FLAGGED:
+            return None
+        return Priority(self.priority)
+
 
 class FhirDestination(HttpDestination):
     kind: Literal["fhir"]
@@ -111,6 +143,10 @@ class FhirDestination(HttpDestination):
     """The `system` URI of patient identifiers."""
     accession_system: str | None = None
     """The `system` URI of accession numbers."""
+
+    @property
+    def subject(self) -> Subject:
+        return Subject.STUDY
 
 
 Destination = Annotated[

@@ -85,6 +85,10 @@ class Retention(Section):
     """How long results stay."""
     ignored_days: float = Field(30, gt=0)
     """How long the list of ignored objects goes back."""
+    order_days: float = Field(30, gt=0)
+    """How long an order from the RIS stays if no image follows it."""
+    upgrade_copy_days: float = Field(14, gt=0)
+    """How long the copy of the database that an upgrade makes stays. `erase` deletes it at once."""
     audit_days: float = Field(2200, gt=0)
     """How long the audit trail goes back."""
 

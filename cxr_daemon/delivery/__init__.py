@@ -7,7 +7,7 @@ from cxr_daemon.domain.records import Message
 
 
 class Sender(Protocol):
-    """Its methods raise DeliveryError for passing trouble, and DeliveryRefused if the message is at fault."""
+    """One connection to a destination. Its methods raise DeliveryError, or a subclass that says more."""
 
     def send(self, message: Message) -> None: ...
 

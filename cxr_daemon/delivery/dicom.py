@@ -9,7 +9,7 @@ from pynetdicom.association import Association
 
 from cxr_daemon.config.destinations import DicomDestination
 from cxr_daemon.domain.records import Message
-from cxr_daemon.errors import DeliveryError, DeliveryRefused
+from cxr_daemon.errors import DeliveryError, DeliveryRefused, DestinationUnavailable
 from cxr_daemon.protocols.associations import VERIFICATION, Peer, application_entity, associate
 
 SOP_CLASSES = {
@@ -32,10 +32,17 @@ class DicomSender:
 
     def send(self, message: Message) -> None:
         sop_class = SOP_CLASSES[message.format]
+        status = None
         reused = bool(self._association and self._association.is_established and sop_class in self._proposed)
-        status = self._store(message) if reused else None
+        if reused:
+            status = self._store(message)
         if status is None:  # also where a receiver dropped the association that we kept open
-            self._associate({sop_class, *(SOP_CLASSES[document] for document in self._destination.documents)})
+            try:
+                self._associate({sop_class, *(SOP_CLASSES[document] for document in self._destination.documents)})
+            except DestinationUnavailable as error:
+                if reused:  # The first try may have arrived.
+                    raise DeliveryError(str(error)) from error
+                raise
             status = self._store(message)
         if status is None:
             raise self._error("no answer to C-STORE in time, or the association was aborted")
@@ -83,7 +90,7 @@ class DicomSender:
         try:
             association = associate(self._entity, self._peer, contexts)
         except ConnectionError as error:
-            raise self._error(str(error)) from error
+            raise DestinationUnavailable(str(self._error(str(error)))) from error
         self._association, self._proposed = association, sop_classes
         return association
 

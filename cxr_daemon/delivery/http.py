@@ -8,10 +8,11 @@ import httpx
 
 from cxr_daemon.config.destinations import DicomwebDestination, FhirDestination
 from cxr_daemon.domain.records import Message
-from cxr_daemon.errors import ConfigError, DeliveryError, DeliveryRefused
+from cxr_daemon.errors import ConfigError, DeliveryError, DeliveryRefused, DestinationUnavailable
 from cxr_daemon.protocols import http_client
 
 _ABOUT_THE_MESSAGE = (400, 409, 412, 413, 415, 422)
+_ABOUT_THE_SERVICE = (401, 403, 404, 405, 429, 503)
 _FAILED_SOP_SEQUENCE, _REFERENCED_SOP_SEQUENCE = "00081198", "00081199"
 _FHIR, _DICOM_JSON = "application/fhir+json", "application/dicom+json"
 
@@ -78,13 +79,19 @@ class HttpSender:
             url = destination.url.rstrip("/") + path
             status, answer = http_client.fetch(self._session, method, url, content=body, headers=headers, auth=auth)
         except httpx.LocalProtocolError as error:  # its message would quote the header
-            raise DeliveryError(f"{destination.url}: the token is not fit for an HTTP header") from error
-        except (httpx.HTTPError, ConfigError) as error:
+            raise DestinationUnavailable(f"{destination.url}: the token is not fit for an HTTP header") from error
+        except (httpx.ConnectError, httpx.ConnectTimeout, ConfigError) as error:
+            raise DestinationUnavailable(f"{destination.url}: {str(error) or type(error).__name__}") from error
+        except httpx.HTTPError as error:
             raise DeliveryError(f"{destination.url}: {str(error) or type(error).__name__}") from error
-        if not 200 <= status < 300 and status not in tolerated:
-            failure = DeliveryRefused if status in _ABOUT_THE_MESSAGE else DeliveryError
-            raise failure(f"{destination.url}: the receiver answered HTTP {status}")
-        return answer
+        if 200 <= status < 300 or status in tolerated:
+            return answer
+        cause = f"{destination.url}: the receiver answered HTTP {status}"
+        if status in _ABOUT_THE_MESSAGE:
+            raise DeliveryRefused(cause)
+        if status in _ABOUT_THE_SERVICE:
+            raise DestinationUnavailable(cause)
+        raise DeliveryError(cause)
 
 
 def _json(body: bytes) -> dict[str, Any]:

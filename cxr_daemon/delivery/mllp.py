@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from cxr_daemon.config.destinations import Hl7Destination
 from cxr_daemon.domain.records import Message
-from cxr_daemon.errors import DeliveryError, DeliveryRefused
+from cxr_daemon.errors import DeliveryError, DeliveryRefused, DestinationUnavailable
 from cxr_daemon.protocols.tcp import acknowledge_at_once
 
 START, END = b"\x0b", b"\x1c\r"
@@ -59,7 +59,10 @@ class MllpSender:
         if self._connection and select.select([self._connection], [], [], 0)[0]:
             self.close()  # the receiver has hung up, or has sent something that answers nothing
         reused = self._connection is not None
-        with self._as_delivery_error():
+        if not reused:
+            with self._failing_as(DestinationUnavailable):
+                self._connection = self._connect()
+        with self._failing_as(DeliveryError):
             try:
                 code, error = self._exchange(message)
             except ConnectionError:
@@ -72,7 +75,7 @@ class MllpSender:
             raise DeliveryRefused(f"the receiver answered {shown}" + (f" with error code {error}" if error else ""))
 
     def check(self) -> None:
-        with self._as_delivery_error():
+        with self._failing_as(DestinationUnavailable):
             self._connect().close()
 
     def close(self) -> None:
@@ -106,8 +109,8 @@ class MllpSender:
         return self._tls.wrap_socket(connection, server_hostname=destination.host) if self._tls else connection
 
     @contextlib.contextmanager
-    def _as_delivery_error(self) -> Iterator[None]:
-        """Also hangs up, so that a late ACK is never taken for the next message's."""
+    def _failing_as(self, kind: type[DeliveryError]) -> Iterator[None]:
+        """Translate an error, and hang up so that a late ACK is never taken for the next message's."""
         destination = self._destination
         try:
             yield
@@ -115,4 +118,4 @@ class MllpSender:
             self.close()
             late = f"no answer within {destination.timeout_s:g} s" if isinstance(error, TimeoutError) else None
             cause = late or getattr(error, "strerror", None) or error
-            raise DeliveryError(f"{destination.host}:{destination.port}: {cause}") from error
+            raise kind(f"{destination.host}:{destination.port}: {cause}") from error

@@ -25,7 +25,7 @@ from cxr_daemon.demo.receivers import HOST, Pacs, Ris, free_port
 from cxr_daemon.errors import CxrError
 from cxr_daemon.pipeline.files import walk
 from cxr_daemon.reporting.wording import NOTICE, summary
-from cxr_daemon.store import accounts, images, outbox, statistics
+from cxr_daemon.store import accounts, deliveries, images, statistics
 from cxr_daemon.store.database import Database
 from cxr_daemon.store.opening import open_store
 
@@ -98,7 +98,7 @@ def _send(load: Callable[[], Dataset], port: int, database: Database, pacs: Pacs
         return "Not sent", "", str(error) if isinstance(error, CxrError) else "the file cannot be read as DICOM"
     if status.get("Status") != 0:
         return "Refused", "", status.get("ErrorComment", "its class or encoding is not accepted")
-    while statistics.backlog(database)[0] or any(queue.pending for queue in outbox.queues(database, [])):
+    while statistics.backlog(database)[0] or any(queue.pending for queue in deliveries.queues(database, [])):
         if time.monotonic() > start + 90:
             raise CxrError("the daemon gave no result within 90 s")
         time.sleep(0.1)

@@ -1,28 +1,18 @@
 """The plain records that the stages share."""
 
 import hashlib
-import re
-import unicodedata
 import uuid
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from enum import StrEnum
+from typing import Self
 
-from cxr_daemon.domain.verdict import Outcome, Verdict
+from cxr_daemon.domain.findings import FindingName
+from cxr_daemon.domain.identity import OrderContext, PatientDetails
+from cxr_daemon.domain.verdict import Verdict
 
 PRODUCT = "cxr-daemon"
-
-_RISING = (None, Outcome.IGNORED, Outcome.NOT_ANALYSED, Outcome.NOT_FLAGGED, Outcome.FLAGGED)
-
-
-def severity(outcome: str | None) -> int:
-    """A scored image outranks an unscored one, so that a lateral does not hide its study's frontal."""
-    return _RISING.index(outcome)
-
-
-def words(text: str) -> list[str]:
-    """The words of a text without case or accents, for matching."""
-    plain = "".join(char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char))
-    return re.findall(r"[^\W_]+", plain.casefold())
 
 
 @dataclass(frozen=True)
@@ -64,21 +54,52 @@ class Header:
     """Whether Image Type says DERIVED or SECONDARY, or the object is a Secondary Capture."""
     source_uids: tuple[str, ...] = ()
     """The SOP Instance UIDs of the images that this one says it was made from."""
+    context: OrderContext = field(default_factory=OrderContext)
+
+    @property
+    def patient(self) -> PatientDetails:
+        return PatientDetails(self.patient_id, self.issuer, self.patient_name, self.birth_date, self.sex)
+
+    def with_patient(self, details: PatientDetails) -> Self:
+        return replace(self, **vars(details))
+
+    @property
+    def order_numbers(self) -> tuple[str, str]:
+        """The placer's and the filler's number. The accession number stands in for one that is unknown."""
+        return self.context.placer_number or self.accession, self.context.filler_number or self.accession
 
     @property
     def study_key(self) -> str:
-        """One study of one patient under one order: a correction of any of them makes another."""
+        """A digest of the study's UID, patient and order, from which a new study takes its permanent key."""
         identity = (self.study_uid, self.patient_id or self.patient_name, self.accession)
         return hashlib.sha256("\0".join(identity).encode()).hexdigest()[:40]
 
-    @property
-    def demographics(self) -> tuple[str, ...]:
-        return " ".join(words(self.patient_name)), self.issuer, self.birth_date, self.sex
+
+class Withdrawal(StrEnum):
+    """Why an image's result does not stand."""
+
+    CORRECTED = "corrected"
+    """The image came again under another patient or order."""
+    REJECTED = "rejected"
+    """A rejection note named the image."""
+    BY_OPERATOR = "by_operator"
+    DISPUTED = "disputed"
+    """The image came back under an identity that had been corrected, and a person must settle that."""
+
+
+@dataclass(frozen=True)
+class Prior:
+    """What the patient's previous frontal showed, for comparison with a flagged image."""
+
+    image_id: int
+    study_date: str
+    findings: Mapping[FindingName, bool]
+    """Whether each finding that was looked for was flagged then."""
 
 
 @dataclass(frozen=True)
 class Report:
-    """One statement about one image. Every identifier in its documents follows from `id`."""
+    """One statement about one image, ready to be encoded. Every identifier in its documents follows from `id`."""
 
     header: Header
     verdict: Verdict
@@ -86,6 +107,11 @@ class Report:
     """The id of the report that this one takes back."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     created: datetime = field(default_factory=lambda: datetime.now().astimezone())
+    withdrawal: Withdrawal = Withdrawal.CORRECTED
+    """Why, if it takes a report back."""
+    study_key: str | None = None
+    """The stored study's key. Without a store, the header's serves."""
+    prior: Prior | None = None
 
 
 @dataclass(frozen=True)
@@ -96,20 +122,3 @@ class Message:
     id: str
     """The SOP Instance UID, MSH-10 or FHIR Bundle identifier."""
     payload: bytes = field(repr=False)
-
-
-@dataclass(frozen=True)
-class Image:
-    """An image in the store."""
-
-    id: int
-    header: Header
-    caller: str
-    received_at: float
-    file: str | None
-    verdict: Verdict | None = None
-    study_id: int | None = None
-    report_id: str | None = None
-    sent_to: tuple[str, ...] = ()
-    thumbprint: bytes | None = None
-    withdrawn: bool = False

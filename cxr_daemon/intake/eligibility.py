@@ -8,8 +8,9 @@ from datetime import date, timedelta
 from pydicom import uid
 
 from cxr_daemon.config.eligibility import Eligibility
+from cxr_daemon.domain.identity import words
 from cxr_daemon.domain.pictures import MIN_SIDE
-from cxr_daemon.domain.records import PRODUCT, Header, words
+from cxr_daemon.domain.records import PRODUCT, Header
 from cxr_daemon.domain.verdict import Outcome, Verdict
 
 _CAPTURES = (

@@ -9,6 +9,7 @@ from pydicom.dataset import Dataset
 from pydicom.multival import MultiValue
 from pydicom.sequence import Sequence
 
+from cxr_daemon.domain.identity import OrderContext, Priority, highest
 from cxr_daemon.domain.records import Header
 from cxr_daemon.intake.character_sets import choose_encodings, inherit_encodings
 
@@ -31,6 +32,14 @@ _COPIED = {
     "photometric": "PhotometricInterpretation",
     "patient_orientation": "PatientOrientation",
 }
+_PRIORITIES = {
+    "STAT": Priority.STAT,
+    "HIGH": Priority.ASAP,
+    "ROUTINE": Priority.ROUTINE,
+    "MEDIUM": Priority.ROUTINE,
+    "LOW": Priority.ROUTINE,
+}
+_MAX_REQUESTS = 16
 _MAX_SOURCES = 16
 _UNDECODED = re.compile(r"[\x1b\x80-\x9f\ud800-\udfff]")
 _REPLACEMENT = "\ufffd"
@@ -54,6 +63,8 @@ def header_of(
     instance = copied["sop_instance_uid"] = copied["sop_instance_uid"] or sop_instance_uid
     for name in ("study_uid", "series_uid"):
         copied[name] = copied[name] or f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, name + instance).int}"
+    for request in _items(dataset, "RequestAttributesSequence")[:1]:
+        copied["accession"] = copied["accession"] or _text(request, "AccessionNumber")
     birth_date, study_date = _date(dataset, "PatientBirthDate"), _date(dataset, "StudyDate")
     rows, columns = _count(dataset, "Rows"), _count(dataset, "Columns")
     return Header(
@@ -72,6 +83,7 @@ def header_of(
         columns=columns,
         is_derived=_is_derived(dataset, copied["sop_class_uid"]),
         source_uids=_source_uids(dataset),
+        context=_order_context(dataset, copied["accession"]),
     )
 
 
@@ -80,6 +92,31 @@ def doubtful_fields(header: Header, dataset: Dataset) -> list[str]:
     is_guessed = not choose_encodings(dataset, None)
     texts = {name: value for name, value in vars(header).items() if isinstance(value, str)}
     return [name for name, text in texts.items() if _REPLACEMENT in text or (is_guessed and not text.isascii())]
+
+
+def _order_context(dataset: Dataset, accession: str) -> OrderContext:
+    """Read what the device copied from its worklist, from the Request Attributes Sequence or the top level."""
+    requests = _items(dataset, "RequestAttributesSequence")[:_MAX_REQUESTS]
+    # An image that serves several requests must not take the numbers of another order.
+    sources = [*(item for item in requests if _text(item, "AccessionNumber") in ("", accession)), dataset]
+
+    def first(keyword: str) -> str:
+        return next(filter(None, (_text(source, keyword) for source in sources)), "")
+
+    codes = [item for source in sources for item in _items(source, "RequestedProcedureCodeSequence")]
+    codes += _items(dataset, "ProcedureCodeSequence")
+    procedure: tuple[str, ...] = ()
+    if codes and _text(codes[0], "CodeValue"):
+        procedure = tuple(_text(codes[0], part) for part in ("CodeValue", "CodeMeaning", "CodingSchemeDesignator"))
+    priorities = (_text(source, "RequestedProcedurePriority").upper() for source in (*requests, dataset))
+    return OrderContext(
+        placer_number=first("PlacerOrderNumberImagingServiceRequest"),
+        filler_number=first("FillerOrderNumberImagingServiceRequest"),
+        procedure=procedure,
+        visit_number=first("AdmissionID"),
+        location=tuple(filter(None, [first("CurrentPatientLocation")])),
+        priority=highest(*map(_PRIORITIES.get, priorities)),
+    )
 
 
 def _is_derived(dataset: Dataset, sop_class_uid: str) -> bool:

@@ -6,13 +6,12 @@ from pydicom.dataset import Dataset
 from cxr_daemon import logs, metrics
 from cxr_daemon.config.settings import Config
 from cxr_daemon.domain.records import Header
-from cxr_daemon.domain.verdict import Verdict
 from cxr_daemon.errors import StoreError, UnusableImage
 from cxr_daemon.imaging.dicomfile import read_header
-from cxr_daemon.intake.eligibility import RADIOGRAPHS, screen, screen_date
+from cxr_daemon.intake.admission import admit
+from cxr_daemon.intake.eligibility import RADIOGRAPHS, screen
 from cxr_daemon.intake.header import header_of
 from cxr_daemon.intake.incoming import Incoming
-from cxr_daemon.store import jobs
 from cxr_daemon.store.database import Database
 
 log = structlog.get_logger()
@@ -29,14 +28,13 @@ def receive(
         if incoming.trouble:
             return refuse("disk", incoming.trouble, caller)
         header = _header(incoming, uids)
-        if verdict := screen(header, config.eligibility) or _screen_date(database, config, header):
-            _ignore(database, header, caller, verdict)
-        elif incoming.too_large:
+        if incoming.too_large and not screen(header, config.eligibility):
             return refuse("too_large", f"the object is over the limit of {config.limits.max_object_mb} MB", caller)
-        else:
-            image = jobs.add(database, header, caller, incoming.make_durable(), before_commit=incoming.keep)
+        if image := admit(database, config, header, caller, incoming.make_durable, incoming.keep):
             log.info("image_received", image=image, caller=caller, bytes=incoming.size)
-    except UnusableImage:
+    except UnusableImage as error:
+        if error.code == "too_large":
+            return refuse("too_large", error.reason, caller)
         return refuse("unreadable", "the data set has no readable header", caller)
     except OSError as error:
         return refuse("disk", f"cannot write the image: {error.strerror}", caller)
@@ -63,15 +61,3 @@ def _header(incoming: Incoming, uids: tuple[str, str]) -> Header:
         if uids[0] in RADIOGRAPHS:
             raise
         return header_of(Dataset(), *uids)  # only its start was kept, and it is ignored in any case
-
-
-def _screen_date(database: Database, config: Config, header: Header) -> Verdict | None:
-    """However late a correction comes, it must withdraw the result that it corrects."""
-    verdict = screen_date(header, config.eligibility, lambda: jobs.latest_study_date(database, header))
-    return None if verdict is None or jobs.was_accepted(database, header) else verdict
-
-
-def _ignore(database: Database, header: Header, caller: str, verdict: Verdict) -> None:
-    if image := jobs.add_ignored(database, header, caller, verdict):
-        metrics.IMAGES.labels(verdict.outcome, verdict.reason_code).inc()
-        log.info("image_ignored", image=image, caller=caller, reason=verdict.reason)

@@ -70,17 +70,20 @@ class FileAnalyser(contextlib.closing["FileAnalyser"]):
 
     def _analyse(self, config: "Config", analyser: "Analyser", path: Path) -> Result:
         from cxr_daemon.intake.eligibility import screen, screen_date
+        from cxr_daemon.pipeline.examination import examine, refusal
 
         header = None
         try:
             header = _header(path)
-            if header and (ignored := screen(header, config.eligibility) or screen_date(header, config.eligibility)):
-                return Result(path, ignored, analyser.bundle.id, header)
-            if path.stat().st_size > config.limits.max_object_mb << 20:
-                raise UnusableImage("too_large", f"the file is over the limit of {config.limits.max_object_mb} MB")
-            verdict = analyser.analyse([self.decoders.load(path)])[0]
+            verdict = None
+            if header:
+                verdict = screen(header, config.eligibility) or screen_date(header, config.eligibility)
+            if verdict is None:
+                if path.stat().st_size > config.limits.max_object_mb << 20:
+                    raise UnusableImage("too_large", f"the file is over the limit of {config.limits.max_object_mb} MB")
+                verdict = examine(path, header, config.eligibility, self.decoders, analyser).verdict
         except UnusableImage as error:
-            verdict = Verdict(Outcome.NOT_ANALYSED, error.reason, error.code)
+            verdict = refusal(error)
         except OSError as error:
             verdict = Verdict(Outcome.NOT_ANALYSED, f"the file cannot be read: {error.strerror}", "file_error")
         return Result(path, verdict, analyser.bundle.id, header)

@@ -1,28 +1,27 @@
 """An analysis worker: claims one image at a time and takes it to its result."""
 
-import functools
+import contextlib
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
 
 import structlog
 
-from cxr_daemon import logs, metrics
-from cxr_daemon.config.settings import Config
-from cxr_daemon.domain.records import Image
+from cxr_daemon import logs, metrics, reporting
+from cxr_daemon.domain.orders import Image
 from cxr_daemon.domain.verdict import Outcome, Picture, Verdict
-from cxr_daemon.errors import EngineUnavailable, StoreError, UnusableImage
-from cxr_daemon.imaging import SIDE
+from cxr_daemon.errors import EngineFailed, EngineUnavailable, StoreError, UnusableImage
 from cxr_daemon.imaging.decoders import DecoderPool
+from cxr_daemon.pipeline.examination import Examination, examine
 from cxr_daemon.pipeline.models import Models
-from cxr_daemon.pipeline.reporter import Reporter
-from cxr_daemon.pipeline.thumbprint import thumbprint
-from cxr_daemon.reporting import CAPTURE_SIDE
-from cxr_daemon.store import images, jobs
+from cxr_daemon.store import images, jobs, results
+from cxr_daemon.store.jobs import Job
 from cxr_daemon.store.leases import SWEEP, Leases
 from cxr_daemon.store.spool import Spool
+from cxr_daemon.workflow.messenger import Messenger
+from cxr_daemon.workflow.recorder import Ending, Recorded, record
 
 log = structlog.get_logger()
 
@@ -30,35 +29,43 @@ MAX_ATTEMPTS = 5
 
 
 class Worker:
+    """`messenger` and `models` return those of the present configuration, which a reload replaces."""
+
     def __init__(
         self,
         leases: Leases,
         spool: Spool,
         decoders: DecoderPool,
-        config: Callable[[], Config],
+        messenger: Callable[[], Messenger],
         models: Callable[[], Models],
         stop: threading.Event,
     ) -> None:
-        self._leases, self._database, self._spool, self._decoders = leases, leases.database, spool, decoders
-        self._config, self._models, self._stop = config, models, stop
-        self._owed: Any = None
-        self._quit = self.busy = False
+        self.busy = False
+        self._leases = leases
+        self._database = leases.database
+        self._spool = spool
+        self._decoders = decoders
+        self._messenger = messenger
+        self._models = models
+        self._stop = stop
+        self._interrupted_job: Job | None = None
+        self._quit = False
 
     def quit(self) -> None:
         """Take no further image."""
         self._quit = True
 
     def run(self) -> None:
-        """Until `stop` is set and the queue is empty, or `quit` is called."""
-        bell = self._database.bells[jobs.TOPIC]
+        """Work until `stop` is set and the queue is empty, or `quit` is called. It may raise EngineFailed."""
+        wakeup = self._database.wakeups[jobs.TOPIC]
         while not self._quit:
-            rings, stopping = bell.rings, self._stop.is_set()
+            wakeups, stopping = wakeup.count, self._stop.is_set()
             try:
-                if self._work():
+                if self._take_next_job():
                     continue
                 if stopping:
                     return
-                bell.wait(rings, SWEEP)
+                wakeup.wait(wakeups, SWEEP)
             except (StoreError, EngineUnavailable) as error:
                 part = "store" if isinstance(error, StoreError) else "engine"
                 metrics.ERRORS.labels(part).inc()
@@ -66,74 +73,101 @@ class Worker:
                 if self._stop.wait(1):
                     return
 
-    def _work(self) -> bool:
-        self._repay()
+    def _take_next_job(self) -> bool:
+        """Do one job. Returns False if none waits."""
+        self._release_interrupted_job()
         with jobs.claim(self._leases) as job:
             self.busy = job is not None
+            if job is None:
+                return False
             try:
-                if job:
-                    self._process(job)
-            except (StoreError, EngineUnavailable):
-                self._owed = job
-                self._repay()
+                self._process(job)
+            except (StoreError, EngineUnavailable, EngineFailed):
+                self._interrupted_job = job
+                self._release_interrupted_job()
                 raise
             except Exception as error:  # noqa: BLE001 - it counts against the image, and ends as a visible failure
                 metrics.ERRORS.labels("analysis").inc()
-                log.error("analysis_failed", image=job.id, attempt=job.attempts, **logs.describe(error))
-                jobs.release(self._database, job, delay=min(2**job.attempts / 4, 600), refund=False)
-        return job is not None
+                log.error("analysis_failed", image=job.image_id, attempt=job.attempts, **logs.describe(error))
+                jobs.release(self._database, job, delay=min(2**job.attempts / 4, 600), counts=True)
+        return True
 
-    def _repay(self) -> None:
-        """An outage is not the image's fault: give its attempt back, as soon as the database allows."""
-        if self._owed:
-            jobs.release(self._database, self._owed, delay=0, refund=True)
-            self._owed = None
+    def _release_interrupted_job(self) -> None:
+        """Put back a job that an outage interrupted, without counting the attempt, as soon as the database allows."""
+        if self._interrupted_job:
+            jobs.release(self._database, self._interrupted_job, delay=0, counts=False)
+            self._interrupted_job = None
 
-    def _process(self, job: Any) -> None:
-        if (image := images.get(self._database, job.id)) is None:
-            return  # erased meanwhile
-        models = self._models()
-        picture, verdict = self._judge(image, job.attempts, models)
-        image = replace(image, verdict=verdict, thumbprint=None if picture is None else thumbprint(picture))
+    def _process(self, job: Job) -> None:
+        image = images.get(self._database, job.image_id)
+        if image is None:
+            return  # It has been erased meanwhile.
+        messenger, models = self._messenger(), self._models()
+        found = self._examine(image, job, messenger, models)
+        image = replace(image, verdict=found.verdict, sketch=None, digest=None)
+        if found.decoded:
+            image = replace(image, sketch=found.decoded.fingerprint.sketch, digest=found.decoded.fingerprint.digest)
         with metrics.STAGE.labels("report").time():
-            larger = functools.cache(lambda: self._for_capture(image))
-            ending, withdrawn = Reporter(self._database, self._config()).settle(job, image, larger)
+            recorded = record(messenger, job, image, self._illustration(image, messenger))
         self._spool.uncache(image.file)
-        if ending == "resend":
-            self._spool.remove(image.file)
-            metrics.RESENDS.inc()
-        if ending != "recorded":
-            log.info("image_resent" if ending == "resend" else "claim_lapsed", image=image.id)
-            return
-        metrics.IMAGES.labels(verdict.outcome, verdict.reason_code or "").inc()
-        metrics.STAGE.labels("total").observe(max(time.time() - image.received_at, 0))
-        log.info("image_analysed", image=image.id, outcome=verdict.outcome, reason=verdict.reason, model=verdict.model)
-        for other in withdrawn:
-            log.warning("result_withdrawn", image=other.id, replaced_by=image.id)
-        if models.candidate and picture is not None:
+        for name in recorded.unused_files:
+            self._spool.remove(name)
+        _log_and_count(recorded, image, found.verdict)
+        if recorded.ending == Ending.RECORDED and models.candidate and found.decoded:
             with metrics.STAGE.labels("candidate").time():
-                images.record_candidate(self._database, image.id, models.candidate.analyse([picture])[0])
+                verdict = models.candidate.analyse([found.decoded.picture])[0]
+                results.record_candidate(self._database, recorded.image_id, verdict)
 
-    def _judge(self, image: Image, attempt: int, models: Models) -> tuple[Picture | None, Verdict]:
-        if attempt > MAX_ATTEMPTS:
-            return None, Verdict(Outcome.NOT_ANALYSED, f"analysis broke off {MAX_ATTEMPTS} times", "failed")
-        try:
-            with metrics.STAGE.labels("decode").time():
-                picture = self._load(image)
-        except UnusableImage as error:
-            if error.code == "file_error" and attempt < MAX_ATTEMPTS:
-                raise  # a shared folder may come back
-            return None, Verdict(Outcome.NOT_ANALYSED, error.reason, error.code)
-        with metrics.STAGE.labels("inference").time():
-            return picture, models.live.analyse([picture])[0]
+    def _examine(self, image: Image, job: Job, messenger: Messenger, models: Models) -> Examination:
+        if job.attempts > MAX_ATTEMPTS:
+            return Examination(Verdict(Outcome.NOT_ANALYSED, f"analysis broke off {MAX_ATTEMPTS} times", "failed"))
+        path, rules = self._path(image), messenger.config.eligibility
+        found = examine(path, image.header, rules, self._decoders, models.live, _timer)
+        if found.verdict.reason_code == "file_error" and job.attempts < MAX_ATTEMPTS:
+            raise UnusableImage("file_error", "the spooled file cannot be read")  # A shared folder may come back.
+        if found.verdict.outcome == Outcome.IGNORED and found.decoded is None:
+            with contextlib.suppress(UnusableImage):  # Its picture tells whether it corrects a stored image.
+                return replace(found, decoded=self._decoders.decode(path))
+        return found
 
-    def _for_capture(self, image: Image) -> Picture | None:
-        """A flag must not fail for want of its illustration."""
+    def _illustration(self, image: Image, messenger: Messenger) -> Picture | None:
+        """Decode the larger picture for a Secondary Capture, if one is due. A flag does not fail for want of it."""
+        assert image.verdict
+        config = messenger.config
+        if (
+            config.shadow
+            or not image.purpose.is_reported
+            or not reporting.needs_picture(image.verdict, config.destinations)
+        ):
+            return None
         try:
-            return self._load(image, CAPTURE_SIDE)
+            return self._decoders.load(self._path(image), reporting.CAPTURE_SIDE)
         except UnusableImage as error:
             log.warning("capture_without_picture", image=image.id, reason=error.reason)
             return None
 
-    def _load(self, image: Image, side: int = SIDE) -> Picture:
-        return self._decoders.load(self._spool.path(image.file or ""), side)
+    def _path(self, image: Image) -> Path:
+        return self._spool.path(image.file or "")
+
+
+def _timer(stage: str) -> contextlib.AbstractContextManager[object]:
+    return metrics.STAGE.labels(stage).time()
+
+
+def _log_and_count(recorded: Recorded, image: Image, verdict: Verdict) -> None:
+    if recorded.ending == Ending.LAPSED:
+        log.info("claim_lapsed", image=image.id)
+        return
+    if recorded.ending == Ending.RESEND:
+        metrics.RESENDS.inc()
+        log.info("image_resent", image=image.id, copy_of=recorded.image_id)
+        return
+    if image.purpose.is_reported:
+        metrics.IMAGES.labels(verdict.outcome, verdict.reason_code or "").inc()
+        metrics.STAGE.labels("total").observe(max(time.time() - image.received_at, 0))
+    facts = {"outcome": verdict.outcome, "reason": verdict.reason, "model": verdict.model, "purpose": image.purpose}
+    log.info("image_analysed", image=recorded.image_id, **facts)
+    for corrected in recorded.corrected:
+        log.warning("result_withdrawn", image=corrected, replaced_by=image.id)
+    if recorded.has_conflict:
+        log.warning("identity_conflict", image=recorded.image_id)

@@ -27,7 +27,7 @@ def export_feedback(database: Database, spool: Spool, limits: Limits, folder: Pa
                     Image.fromarray(decoders.load(spool.path(row.file))).save(
                         folder / f"{row.id}.png", compress_level=1
                     )
-                    patient = (row.header["patient_id"] or row.header["study_uid"], row.header["issuer"])
+                    patient = (row.header.get("patient_id") or row.header["study_uid"], row.header.get("issuer", ""))
                     rows.append(
                         (
                             f"{row.id}.png",

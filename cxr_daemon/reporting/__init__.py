@@ -1,10 +1,10 @@
 """Pure builders: a report in, a destination's messages out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from cxr_daemon.config.destinations import Destination, FhirDestination, Hl7Destination
+from cxr_daemon.config.destinations import Destination, DocumentDestination, FhirDestination, Hl7Destination
 from cxr_daemon.domain.records import Message, Report
-from cxr_daemon.domain.verdict import Picture
+from cxr_daemon.domain.verdict import Picture, Verdict
 
 CAPTURE_SIDE = 500
 
@@ -29,3 +29,11 @@ def messages(
         "secondary_capture": lambda report: capture.build(report, picture()),
     }
     return [builders[document](report) for document in dict.fromkeys(destination.documents)]
+
+
+def needs_picture(verdict: Verdict, destinations: Sequence[Destination]) -> bool:
+    """Tell whether any of the destinations gets a Secondary Capture of this result."""
+    return any(
+        isinstance(each, DocumentDestination) and "secondary_capture" in each.documents and each.takes(verdict.outcome)
+        for each in destinations
+    )

@@ -111,7 +111,7 @@ def _resource(kind: str, name: str, code: Code, report: Report, destination: Fhi
     }
     return {
         "resourceType": kind,
-        "id": f"{header.study_key}-{name}",
+        "id": f"{report.study_key or header.study_key}-{name}",
         "status": "entered-in-error" if report.withdraws else "preliminary",
         "code": _concept(code),
         "subject": {

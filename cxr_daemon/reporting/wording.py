@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from cxr_daemon.domain.findings import CATALOGUE, Code, Finding, FindingName, Region, Side, Zone
-from cxr_daemon.domain.records import Report
+from cxr_daemon.domain.records import Report, Withdrawal
 from cxr_daemon.domain.verdict import Outcome, Verdict
 
 LOCAL = "99CXRD"
@@ -43,6 +43,13 @@ STATES = {
     "not_analysed": "Not analysed",
     "ignored": "Ignored",
     "withdrawn": "Withdrawn",
+}
+
+WITHDRAWALS = {
+    Withdrawal.CORRECTED: "Its image was sent again with corrected patient or order details.",
+    Withdrawal.REJECTED: "Its image was rejected at the device or in the archive.",
+    Withdrawal.BY_OPERATOR: "An administrator has withdrawn it.",
+    Withdrawal.DISPUTED: "Its image came back under an identity that had been corrected.",
 }
 
 NOTICE = "Machine-made and unverified; not a diagnosis. For research and evaluation; not a cleared medical device."
@@ -153,7 +160,7 @@ def sentences(report: Report) -> list[str]:
 def _details(report: Report) -> list[str]:
     verdict = report.verdict
     if report.withdraws:
-        return ["Its image was sent again with corrected patient or order details."]
+        return [WITHDRAWALS[report.withdrawal]]
     if verdict.score is None:
         return ["The image has no automatic result."]
     caution = "This rules out no disease, COVID-19 included."

@@ -22,6 +22,7 @@ from cxr_daemon.pipeline.worker import Worker
 from cxr_daemon.runtime.threads import WatchedThreads
 from cxr_daemon.store.leases import RENEW_EVERY, Leases
 from cxr_daemon.store.opening import exclusive, open_store
+from cxr_daemon.workflow.messenger import Messenger
 
 log = structlog.get_logger()
 
@@ -111,13 +112,19 @@ class Daemon:
         models = load_models(config.model) if "analyse" in config.roles else None
         if models:
             warm_up(config, models)
-        sending = config.destinations if "deliver" in config.roles and not config.shadow else []
-        dispatchers = [Dispatcher(destination, config.listener.ae_title, self._leases) for destination in sending]
+        messenger = Messenger(self._database, config)
+        dispatchers = []
+        if "deliver" in config.roles and not config.shadow:
+            dispatchers = [
+                Dispatcher(each, messenger.destination_ids[each.name], config.listener.ae_title, self._leases)
+                for each in config.destinations
+            ]
         if self._listener:
             self._listener.use_tls(config.listener.tls)
         for dispatcher in self._dispatchers:
             dispatcher.stop()
         self._decoders.set_limits(config.limits.max_pixels, config.limits.decode_timeout_s)
+        self._messenger = messenger
         self.config, self._models, self._dispatchers = config, models, dispatchers
 
     def _start(self) -> None:
@@ -127,7 +134,12 @@ class Daemon:
         self._start_dispatchers()
         for number in range(self._models.workers if self._models else 0):
             worker = Worker(
-                self._leases, self._spool, self._decoders, lambda: self.config, self._current_models, self._stop_work
+                self._leases,
+                self._spool,
+                self._decoders,
+                lambda: self._messenger,
+                self._current_models,
+                self._stop_work,
             )
             self._workers.append(worker)
             self._threads.start(f"worker {number}", worker.run)
@@ -159,7 +171,7 @@ class Daemon:
         if self._listener:
             self._listener.stop(DRAIN)
         self._stop_work.set()
-        self._database.ring_all()
+        self._database.wake_all()
         self._threads.join("worker", DRAIN / 2)
         for worker in self._workers:
             worker.quit()

@@ -36,8 +36,9 @@ def copy_into(source: Database, target: Database) -> dict[str, int]:
         if not target.is_sqlite:
             writer.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
         counts = {}
-        for table in schema.metadata.sorted_tables:
+        for table in reversed(schema.metadata.sorted_tables):
             writer.execute(table.delete())
+        for table in schema.metadata.sorted_tables:
             counts[table.name] = _copy_rows(table, reader, writer)
             if not target.is_sqlite and table.autoincrement_column is not None:
                 sequence = sa.func.pg_get_serial_sequence(table.name, "id")
@@ -46,7 +47,16 @@ def copy_into(source: Database, target: Database) -> dict[str, int]:
 
 
 def is_empty(database: Database) -> bool:
-    return not any(database.value(sa.select(sa.exists().select_from(table))) for table in (schema.images, schema.users))
+    tables = (schema.images, schema.patients, schema.users)
+    return not any(database.value(sa.select(sa.exists().select_from(table))) for table in tables)
+
+
+def forget_files(database: Database, names: list[str]) -> None:
+    """Note in a copy of the database that some spooled files are not in the copy of the spool."""
+    if names:
+        update = schema.images.update().where(schema.images.c.file == sa.bindparam("name")).values(file=None)
+        with database.write() as transaction:
+            transaction.execute(update, [{"name": name} for name in names])
 
 
 def check_integrity(path: Path) -> None:
@@ -72,7 +82,10 @@ def _frozen(database: Database) -> Iterator[sa.Connection]:
 
 def _copy_rows(table: sa.Table, reader: sa.Connection, writer: sa.Connection) -> int:
     count = 0
-    for rows in reader.execute(table.select().execution_options(yield_per=_ROWS_AT_ONCE)).mappings().partitions():
+    query = table.select()
+    if "merged_into" in table.c:  # A retired patient ID refers to the surviving one, which must be there first.
+        query = query.order_by(table.c.merged_into.is_not(None))
+    for rows in reader.execute(query.execution_options(yield_per=_ROWS_AT_ONCE)).mappings().partitions():
         writer.execute(table.insert(), [dict(row) for row in rows])
         count += len(rows)
     return count
@@ -83,8 +96,12 @@ def _as_in_sqlite(table: sa.Table) -> sa.Table:
     for column in table.columns:
         if isinstance(column.type, sa.BigInteger):
             column.type = sa.Integer()
+        elif isinstance(column.type, sa.Text):
+            column.type = sa.Text()
+        elif isinstance(column.type, sa.JSON):
+            column.type = sa.JSON(none_as_null=column.nullable or False)
         else:
-            column.type = sa.Text() if isinstance(column.type, sa.Text) else column.type.as_generic()
+            column.type = column.type.as_generic()
         if column is table.autoincrement_column:
             column.server_default = None
             table.dialect_options["sqlite"]["autoincrement"] = True

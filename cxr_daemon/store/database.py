@@ -14,7 +14,7 @@ from sqlalchemy.ext.compiler import compiles
 
 from cxr_daemon.config.settings import Config
 from cxr_daemon.errors import ConfigError, StoreError
-from cxr_daemon.store.bell import Bell
+from cxr_daemon.store.wakeup import Wakeup
 
 SQLITE_FILE = "cxr-daemon.sqlite"
 LOCK_TIMEOUT = 5
@@ -25,9 +25,17 @@ _POSTGRES_OPTIONS = {
     "keepalives_interval": 5,
     "tcp_user_timeout": 15_000,
     "client_encoding": "utf8",
-    # A host that freezes inside a transaction must let go of its rows.
-    "options": "-c idle_in_transaction_session_timeout=10s -c lock_timeout=15s -c synchronous_commit=on",
+    "prepare_threshold": None,  # Behind a pooler, the next transaction may run on another server connection.
 }
+# A host that freezes inside a transaction must let go of its rows. These are set for each transaction, because
+# PgBouncer refuses them as start-up options.
+_POSTGRES_SETTINGS = (
+    "SET LOCAL idle_in_transaction_session_timeout = '10s'; SET LOCAL lock_timeout = '15s'; "
+    "SET LOCAL synchronous_commit = on"
+)
+
+Transaction = sa.Connection
+"""What `Database.write` yields. Code outside the store only hands it back to the store's functions."""
 
 
 class _Now(sa.sql.expression.FunctionElement[float]):
@@ -46,15 +54,20 @@ def _now_in_postgres(*_: Any, **__: Any) -> str:
 
 
 NOW = _Now()
+_LOCK_NUMBER = sa.func.hashtextextended(sa.bindparam("name", type_=sa.Text), 0)
+_LOCK = sa.select(sa.func.pg_advisory_xact_lock(_LOCK_NUMBER))
+_LOCK_SHARED = sa.select(sa.func.pg_advisory_xact_lock_shared(_LOCK_NUMBER))
 
 
 class Database:
     def __init__(self, url: sa.URL) -> None:
         self.is_sqlite = url.get_backend_name() == "sqlite"
-        self.bells: defaultdict[str, Bell] = defaultdict(Bell)
+        self.wakeups: defaultdict[str, Wakeup] = defaultdict(Wakeup)
         self._writer = threading.Lock()
         self._id = uuid.uuid4().hex
-        options = {"timeout": LOCK_TIMEOUT, "isolation_level": None} if self.is_sqlite else _POSTGRES_OPTIONS
+        options = _POSTGRES_OPTIONS
+        if self.is_sqlite:
+            options = {"timeout": LOCK_TIMEOUT, "isolation_level": None}
         try:
             self.engine = sa.create_engine(
                 url,
@@ -79,7 +92,9 @@ class Database:
             url = sa.make_url(config.database_url).set(drivername="postgresql+psycopg")
         except (sa.exc.ArgumentError, ValueError) as error:
             raise ConfigError("database_url is not a valid URL") from error
-        return cls(url.set(password=config.database_password.read()) if config.database_password else url)
+        if config.database_password:
+            url = url.set(password=config.database_password.read())
+        return cls(url)
 
     @classmethod
     def sqlite(cls, path: Path) -> "Database":
@@ -97,18 +112,21 @@ class Database:
             raise StoreError(f"the database cannot be used: {cause}") from error
 
     @contextlib.contextmanager
-    def write(self) -> Iterator[sa.Connection]:
-        """A transaction that is on disk when the block ends."""
+    def write(self) -> Iterator[Transaction]:
+        """Open a transaction that is on disk when the block ends."""
         with self._turn(), self.read() as connection:
             connection.info["topics"] = topics = set[str]()
             if self.is_sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                connection.exec_driver_sql(_POSTGRES_SETTINGS)
             yield connection
-            for topic in () if self.is_sqlite else topics:
-                connection.execute(sa.select(sa.func.pg_notify("cxr_daemon", f"{self._id} {topic}")))
+            if topics and not self.is_sqlite:
+                notices = (sa.func.pg_notify("cxr_daemon", f"{self._id} {topic}") for topic in topics)
+                connection.execute(sa.select(*notices))
             connection.commit()
         for topic in topics:
-            self.bells[topic].ring()
+            self.wakeups[topic].notify()
 
     def rows(self, statement: sa.Executable) -> list[Any]:
         with self.read() as connection:
@@ -125,12 +143,12 @@ class Database:
     def now(self) -> float:
         return self.value(sa.select(NOW))
 
-    def ring_all(self) -> None:
-        for bell in list(self.bells.values()):
-            bell.ring(waiters=1000)
+    def wake_all(self) -> None:
+        for wakeup in list(self.wakeups.values()):
+            wakeup.notify_all()
 
     def relay_notifications(self, stop: threading.Event) -> None:
-        """Ring our bells for other hosts' commits, until `stop`. For PostgreSQL."""
+        """Wake this host's workers when other hosts commit work, until `stop`. This is for PostgreSQL."""
         import psycopg
 
         while not stop.is_set():
@@ -139,12 +157,12 @@ class Database:
                 try:
                     driver.autocommit = True
                     driver.execute("LISTEN cxr_daemon")
-                    self.ring_all()
+                    self.wake_all()
                     while not stop.is_set():
                         for notice in driver.notifies(timeout=1):
                             sender, _, topic = notice.payload.partition(" ")
                             if sender != self._id:
-                                self.bells[topic].ring()
+                                self.wakeups[topic].notify()
                 finally:
                     connection.invalidate()
             stop.wait(1)
@@ -154,7 +172,7 @@ class Database:
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
-        """SQLite's own wait for a writer sleeps in steps; threads of one process hand over at once."""
+        """Let this process's threads write to SQLite one at a time. SQLite's own wait would sleep in steps."""
         if not self.is_sqlite:
             yield
             return
@@ -169,6 +187,28 @@ class Database:
 def wake(connection: sa.Connection, topic: str) -> None:
     """Wake a worker for `topic`, on every host, when this transaction commits."""
     connection.info["topics"].add(topic)
+
+
+def lock(transaction: Transaction, name: str, shared: bool = False) -> None:
+    """Keep other transactions that lock this name waiting until this one ends. SQLite has one writer in any case."""
+    if transaction.dialect.name == "sqlite":
+        return
+    if shared:
+        transaction.execute(_LOCK_SHARED, {"name": name})
+    else:
+        transaction.execute(_LOCK, {"name": name})
+
+
+def unindexed(column: sa.ColumnElement[str]) -> sa.ColumnElement[str]:
+    """Wrap a text column so that the planner cannot prefer its index to a more selective one."""
+    return column.concat(sa.literal_column("''"))
+
+
+def insert(transaction: Transaction, statement: sa.Insert, values: dict[str, Any]) -> int:
+    """Insert a row and return its id. This needs no RETURNING, which SQLite before 3.35 lacks."""
+    key = transaction.execute(statement, values).inserted_primary_key
+    assert key
+    return key[0]
 
 
 def upsert(connection: sa.Connection, table: sa.Table, values: dict[str, Any]) -> None:

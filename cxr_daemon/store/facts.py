@@ -1,32 +1,36 @@
-"""Scheduled jobs' turns, and what they found. All hosts share both."""
+"""Small things that all hosts share: values by kind and subject, and whose turn a scheduled job is."""
 
 from typing import Any
 
 import sqlalchemy as sa
 
-from cxr_daemon.store.database import NOW, Database, dialect_insert, upsert
-from cxr_daemon.store.schema import findings, schedule
+from cxr_daemon.store.database import NOW, Database, lock, upsert
+from cxr_daemon.store.schema import facts, schedule
 
 
 def take_turn(database: Database, job: str, interval: float) -> bool:
-    """True for one caller in each interval, whichever host it is on."""
-    with database.write() as connection:
-        turn = dialect_insert(connection.dialect.name, schedule).values(name=job, due_at=NOW + interval)
-        turn = turn.on_conflict_do_update(
-            index_elements=["name"], set_={"due_at": NOW + interval}, where=schedule.c.due_at <= NOW
-        )
-        return connection.execute(turn.returning(schedule.c.name)).first() is not None
+    """Return True for one caller in each interval, whichever host it is on."""
+    # A turn that lies more than an interval ahead was set before the clock stepped back.
+    not_due = schedule.c.due_at.between(NOW, NOW + interval + 1)
+    with database.write() as transaction:
+        lock(transaction, f"turn {job}")
+        if transaction.scalar(sa.select(sa.exists().where(schedule.c.name == job, not_due))):
+            return False
+        upsert(transaction, schedule, {"name": job, "due_at": NOW + interval})
+    return True
 
 
 def put(database: Database, kind: str, subject: str, value: Any) -> None:
-    with database.write() as connection:
-        upsert(connection, findings, {"kind": kind, "subject": subject, "at": NOW, "value": value})
+    """Store a value that JSON can hold."""
+    with database.write() as transaction:
+        upsert(transaction, facts, {"kind": kind, "subject": subject, "at": NOW, "value": value})
 
 
 def of_kind(database: Database, kind: str) -> dict[str, Any]:
-    query = sa.select(findings.c.subject, findings.c.value).where(findings.c.kind == kind).order_by(findings.c.subject)
+    """Return the values of one kind, by subject."""
+    query = sa.select(facts.c.subject, facts.c.value).where(facts.c.kind == kind).order_by(facts.c.subject)
     return dict(map(tuple, database.rows(query)))
 
 
 def keep_only(database: Database, kind: str, subjects: list[str]) -> None:
-    database.change(findings.delete().where(findings.c.kind == kind, findings.c.subject.not_in(subjects)))
+    database.change(facts.delete().where(facts.c.kind == kind, facts.c.subject.not_in(subjects)))

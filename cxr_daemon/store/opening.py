@@ -35,6 +35,11 @@ def open_store(config: Config, create: bool = True) -> Iterator[tuple[Database, 
         yield database, spool
 
 
+def upgrade_copies(data_dir: Path) -> list[Path]:
+    """Return the copies of the database that migrations and the move to PostgreSQL have left, oldest first."""
+    return sorted((data_dir / "backups").glob("*.sqlite"), key=lambda path: path.stat().st_mtime)
+
+
 def make_folder(*folders: Path) -> None:
     """Everything that this process writes from here on is private to its user."""
     os.umask(0o077)

@@ -7,6 +7,7 @@ from sqlalchemy import JSON, Boolean, Column, Double, Index, Integer, LargeBinar
 
 metadata = sa.MetaData()
 Id = sa.BigInteger().with_variant(Integer, "sqlite")
+OptionalJson = JSON(none_as_null=True)
 
 
 def _required(name: str, kind: Any, *more: Any, **options: Any) -> Column[Any]:
@@ -21,27 +22,69 @@ def _numbered(name: str, *parts: Any) -> Table:
     return Table(name, metadata, Column("id", Id, primary_key=True), *parts, sqlite_autoincrement=True)
 
 
+def _refers_to(table: str, name: str) -> Column[Any]:
+    """Make a reference that outlives the row that it names."""
+    return Column(name, Id, sa.ForeignKey(f"{table}.id", ondelete="SET NULL"), index=True)
+
+
+def _sparse_index(name: str, column: str) -> Index:
+    """Make an index over the few rows in which a column is set."""
+    is_set = sa.text(f"{column} IS NOT NULL")
+    return Index(name, column, sqlite_where=is_set, postgresql_where=is_set)
+
+
+def _patient_details() -> list[Column[Any]]:
+    return [_required(name, Text) for name in ("patient_id", "issuer", "patient_name", "birth_date", "sex")]
+
+
 def _lease() -> list[Column[Any]]:
-    """`available_at` is when the row may next be claimed, which for a claimed row is the end of its lease."""
+    """Make the columns of a queue. `leases` says how they are used."""
     return [
+        _required("rank", Integer),
         _required("available_at", Double),
+        _required("changed_at", Double),
         _required("attempts", Integer, server_default="0"),
         Column("claim", Text),
         Column("node", Text),
     ]
 
 
+# A patient ID that the RIS has retired keeps a row, which points to the surviving one.
+patients = _numbered(
+    "patients",
+    *_patient_details(),
+    Column("merged_into", Id, sa.ForeignKey("patients.id", ondelete="CASCADE")),
+    Index("patients_by_id", "patient_id"),
+    _sparse_index("patients_by_survivor", "merged_into"),
+)
+
+orders = _numbered(
+    "orders",
+    _owned_by("patients", "patient", index=True),
+    *_patient_details(),
+    _required("accession", Text, index=True),
+    _required("changed_at", Double),
+    _required("is_from_ris", Boolean, server_default=sa.false()),
+    Column("context", OptionalJson),
+    Column("reported_at", Double),
+    Column("report_text", Text),
+    _sparse_index("orders_by_report", "reported_at"),
+)
+
 studies = _numbered(
     "studies",
     _required("key", Text, unique=True),
     _required("received_at", Double),
     _required("is_read", Boolean, server_default=sa.false()),
-    # The rest repeats the deciding image, the most severe. `state` is null once every image is withdrawn.
+    # These sum up the standing images, for the worklist. `state` is null if there is none.
     Column("image_id", Id),
     Column("state", Text),
     Column("label", Text),
     Column("rank_at", Double),
-    Column("announced", JSON),  # the state that each destination was last told
+    Column("findings", OptionalJson),
+    # Both are always set. SQLite cannot add a required column to a table that has rows.
+    Column("order_id", Id, sa.ForeignKey("orders.id"), index=True),
+    Column("uid", Text),
     Index("studies_worklist", "is_read", "state", "rank_at", "id"),
     Index("studies_by_label", "is_read", "label", "rank_at", "id"),
 )
@@ -57,31 +100,80 @@ search_terms = Table(
 images = _numbered(
     "images",
     Column("study_id", Id, sa.ForeignKey("studies.id"), index=True),
+    _required("purpose", Text),
+    _required("caller", Text),
+    _required("received_at", Double, index=True),
+    Column("file", Text),
+    Column("withdrawal", Text),
+    # These repeat the header, for look-ups.
     _required("sop_instance_uid", Text, index=True),
+    _required("study_uid", Text, index=True),
     _required("patient_id", Text, index=True),
     _required("accession", Text, index=True),
     _required("study_date", Text),
-    _required("caller", Text),
     _required("device", Text),
-    _required("received_at", Double, index=True),
-    Column("file", Text),
+    # These name and repeat the standing result, so that counts need no join. `analysed_at` is the first result's.
+    Column("result_id", Id),
     Column("analysed_at", Double),
     Column("outcome", Text),
     Column("reason_code", Text),
     Column("score", Double),
     Column("model", Text),
-    _required("withdrawn", Boolean, server_default=sa.false()),
-    Column("report_id", Text),
-    Column("sent_to", JSON),
+    Column("digest", Text),
+    Column("prior", OptionalJson),
     _required("header", JSON),
-    Column("verdict", JSON),
-    Column("activation", LargeBinary),
-    Column("thumbprint", LargeBinary),
+    Column("sketch", LargeBinary),
     Index("images_by_outcome", "outcome", "id"),
     Index("images_by_device", "device", "id"),
-    Index(
-        "images_by_file", "file", sqlite_where=sa.text("file IS NOT NULL"), postgresql_where=sa.text("file IS NOT NULL")
-    ),
+    _sparse_index("images_by_file", "file"),
+    _sparse_index("images_by_digest", "digest"),
+)
+
+results = _numbered(
+    "results",
+    _owned_by("images", "image_id", index=True),
+    _required("analysed_at", Double),
+    _required("verdict", JSON),
+    Column("activation", LargeBinary),
+)
+
+findings = _numbered(
+    "findings",
+    _owned_by("results", "result_id", index=True),
+    _required("name", Text),
+    _required("score", Double),
+    _required("threshold", Double),
+    _required("flagged", Boolean),
+    _required("regions", JSON),
+)
+
+# What a patient, or an image, was called until a correction or the RIS changed it.
+former_identities = _numbered(
+    "former_identities",
+    _owned_by("patients", "patient", index=True),
+    Column("study_id", Id, sa.ForeignKey("studies.id", ondelete="CASCADE"), index=True),
+    _refers_to("images", "image_id"),
+    *_patient_details(),
+    _required("accession", Text, index=True),
+    _required("study_uid", Text),
+    _required("ended_at", Double),
+)
+
+# Two images that show one picture under two identities. `conflicts` says when that is over.
+conflicts = _numbered(
+    "conflicts",
+    _required("kind", Text),
+    _owned_by("images", "image_id", index=True),
+    _refers_to("images", "other_id"),
+    _required("found_at", Double),
+)
+
+# The images that rejection notes have named, in case a note overtakes its image.
+rejections = Table(
+    "rejections",
+    metadata,
+    Column("sop_instance_uid", Text, primary_key=True),
+    _required("received_at", Double),
 )
 
 jobs = Table(
@@ -90,27 +182,41 @@ jobs = Table(
     _owned_by("images", "id", primary_key=True, autoincrement=False),
     _required("sop_instance_uid", Text, index=True),
     _required("repeat", Boolean),
+    _required("restored", Boolean, server_default=sa.false()),
     *_lease(),
-    Index("jobs_due", "available_at", "id"),
+    Index("jobs_due", "rank", "id"),
 )
+
+# A destination keeps its id, and so its messages, when either its name or its address changes.
+destinations = _numbered("destinations", _required("name", Text), _required("kind", Text), Column("address", Text))
 
 outbox = _numbered(
     "outbox",
-    _owned_by("images", "image_id", index=True),
-    _required("destination", Text),
-    _required("study_uid", Text),
+    _required("destination_id", Id, sa.ForeignKey("destinations.id")),
+    _required("line", Text),  # the accession number, or else the study's UID: messages in one line keep their order
     _required("format", Text),
     _required("message_id", Text),
-    _required(
-        "state", Text
-    ),  # pending, delivered, failed or superseded; the last three keep their time in available_at
+    _required("state", Text),
     _required("created_at", Double),
     *_lease(),
-    _required("refusals", Integer, server_default="0"),
+    _required("unanswered", Integer, server_default="0"),  # the tries in which it may have arrived
+    Column("refused_since", Double),
     Column("last_error", Text),
+    # What the message states. `header` is null while it equals the image's.
+    _required("statement_id", Text),
+    _owned_by("studies", "study_id", index=True),
+    _refers_to("images", "image_id"),
+    Column("result_id", Id),
+    _required("outcome", Text),
+    Column("findings", OptionalJson),
+    Column("priority", Text),
+    Column("prior_date", Text),
+    Column("withdraws", Text),
+    Column("header", OptionalJson),
     _required("payload", LargeBinary),
-    Index("outbox_due", "state", "destination", "available_at", "id"),
-    Index("outbox_order", "study_uid", "destination", "state", "id"),
+    Index("outbox_due", "state", "destination_id", "rank", "id"),
+    Index("outbox_order", "line", "destination_id", "state", "id"),
+    Index("outbox_by_time", "state", "destination_id", "changed_at"),
 )
 
 candidate_results = Table(
@@ -122,14 +228,17 @@ candidate_results = Table(
     Column("score", Double),
 )
 
-feedback = Table(
-    "feedback",
-    metadata,
-    _owned_by("images", "image_id", primary_key=True, autoincrement=False),
+# Each reader has at most one opinion on a result.
+opinions = _numbered(
+    "opinions",
+    _owned_by("images", "image_id", index=True),
+    _owned_by("results", "result_id"),
+    _required("user_name", Text),
     _required("label", Text),
     _required("agrees", Boolean),
-    _required("user_name", Text),
+    Column("findings", OptionalJson),
     _required("given_at", Double),
+    Index("opinions_by_result", "result_id", "user_name", unique=True),
 )
 
 users = Table(
@@ -160,9 +269,9 @@ audit = _numbered(
     Index("audit_by_action", "action", "at"),
 )
 
-# What scheduled jobs found, by subject: a device's drift and baseline, or a destination's last check.
-findings = Table(
-    "findings",
+# Small things that all hosts share, by kind and subject: a device's drift, or a destination's last check.
+facts = Table(
+    "facts",
     metadata,
     Column("kind", Text, primary_key=True),
     Column("subject", Text, primary_key=True),

@@ -11,6 +11,7 @@ from pathlib import Path
 
 class Spool:
     def __init__(self, data_dir: Path) -> None:
+        self.data_dir = data_dir
         self.root = data_dir / "spool"
         self._synced_day = ""
 
@@ -25,20 +26,14 @@ class Spool:
     def path(self, name: str) -> Path:
         return self.root / name
 
-    def copy(self, name: str) -> str:
-        copied = self.new_name()
-        shutil.copyfile(self.path(name), self.path(copied))
-        sync(self.path(copied), self.path(copied).parent)
-        return copied
-
     def remove(self, name: str | None) -> None:
-        """A file that cannot be removed now is found later as an orphan."""
+        """Remove a file. One that cannot be removed now is found later as an orphan."""
         if name:
             with contextlib.suppress(OSError):
                 self.path(name).unlink()
 
     def uncache(self, name: str | None) -> None:
-        """A file is seldom read twice. Its pages serve the next image, and the database keeps its own."""
+        """Drop a file from the page cache. It is seldom read again, and would push out the database's pages."""
         with contextlib.suppress(OSError, AttributeError), self.path(name or "").open("rb", buffering=0) as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 

@@ -5,14 +5,15 @@ from typing import Any
 import sqlalchemy as sa
 
 from cxr_daemon.domain.verdict import Outcome
-from cxr_daemon.store.database import NOW, Database
-from cxr_daemon.store.schema import candidate_results, feedback, images, jobs
+from cxr_daemon.store.database import NOW, Database, unindexed
+from cxr_daemon.store.images import REPORTED, STANDING
+from cxr_daemon.store.opinions import LATEST
+from cxr_daemon.store.schema import candidate_results, images, jobs, opinions, results
 
 WEEK = 7 * 86400
 FIRST_MONDAY = 4 * 86400
 
-_STANDING = ~images.c.withdrawn
-_SCORED = images.c.score.is_not(None) & _STANDING
+_SCORED = images.c.score.is_not(None) & STANDING
 
 
 def _count(condition: sa.ColumnElement[bool], name: str) -> sa.Label[int]:
@@ -20,22 +21,16 @@ def _count(condition: sa.ColumnElement[bool], name: str) -> sa.Label[int]:
 
 
 def backlog(database: Database) -> tuple[int, float]:
-    """How many images wait for a verdict, and for how many seconds the oldest has."""
-    oldest = sa.select(NOW - images.c.received_at).where(
-        images.c.id == sa.select(sa.func.min(jobs.c.id)).scalar_subquery()
-    )
-    return database.value(sa.select(sa.func.count()).select_from(jobs)), database.value(oldest) or 0.0
+    """Return how many images wait for a verdict, and for how many seconds the oldest live one has."""
+    first_live = sa.select(sa.func.min(jobs.c.id)).where(jobs.c.rank == 0, ~jobs.c.repeat).scalar_subquery()
+    oldest = database.value(sa.select(NOW - images.c.received_at).where(images.c.id == first_live))
+    return database.value(sa.select(sa.func.count()).select_from(jobs)), max(oldest or 0.0, 0.0)
 
 
 def outcomes_since(database: Database, since: float) -> dict[str, int]:
-    outcome = _unindexed(images.c.outcome)
-    query = sa.select(outcome, sa.func.count()).where(images.c.received_at >= since).group_by(outcome)
+    outcome = unindexed(images.c.outcome)
+    query = sa.select(outcome, sa.func.count()).where(images.c.received_at >= since, REPORTED).group_by(outcome)
     return {name: count for name, count in database.rows(query) if name}
-
-
-def _unindexed(column: sa.Column[str]) -> sa.ColumnElement[str]:
-    """Keeps SQLite from walking a whole index for a grouping's sake."""
-    return column.concat(sa.literal_column("''"))
 
 
 def tallies(database: Database, since: float) -> list[Any]:
@@ -49,10 +44,10 @@ def tallies(database: Database, since: float) -> list[Any]:
             images.c.outcome,
             images.c.reason_code,
             seconds.label("seconds"),
-            feedback.c.agrees,
+            opinions.c.agrees,
         )
-        .outerjoin(feedback)
-        .where(images.c.received_at >= since, _STANDING)
+        .select_from(images.outerjoin(opinions, LATEST))
+        .where(images.c.received_at >= since, STANDING)
         .subquery()
     )
     keys = (rows.c.week, rows.c.device, rows.c.outcome, rows.c.reason_code)
@@ -70,7 +65,7 @@ def tallies(database: Database, since: float) -> list[Any]:
 def candidate_comparison(database: Database, since: float) -> list[Any]:
     """For each pair of live and candidate bundles, how their flags fell on the same images."""
     live, other = images.c.outcome == Outcome.FLAGGED, candidate_results.c.outcome == Outcome.FLAGGED
-    ill = feedback.c.label != "normal"
+    ill = opinions.c.label != "normal"
     query = sa.select(
         images.c.model.label("live"),
         candidate_results.c.model.label("candidate"),
@@ -78,18 +73,18 @@ def candidate_comparison(database: Database, since: float) -> list[Any]:
         _count(live & other, "both"),
         _count(live & ~other, "only_live"),
         _count(~live & other, "only_candidate"),
-        sa.func.count(feedback.c.label).label("judged"),
+        sa.func.count(opinions.c.label).label("judged"),
         _count(live == ill, "live_right"),
         _count(other == ill, "candidate_right"),
     )
-    query = query.select_from(candidate_results.join(images).outerjoin(feedback)).where(
-        images.c.received_at >= since, _STANDING
+    query = query.select_from(candidate_results.join(images).outerjoin(opinions, LATEST)).where(
+        images.c.received_at >= since, STANDING
     )
     return database.rows(query.group_by(images.c.model, candidate_results.c.model))
 
 
 def active_devices(database: Database, since: float) -> list[str]:
-    query = sa.select(_unindexed(images.c.device)).distinct().where(images.c.received_at >= since, _SCORED)
+    query = sa.select(unindexed(images.c.device)).distinct().where(images.c.received_at >= since, _SCORED)
     return sorted(row[0] for row in database.rows(query))
 
 
@@ -103,8 +98,10 @@ def samples(
     database: Database, device: str, model: str | None, limit: int, after: int = 0, newest: bool = True
 ) -> list[Any]:
     """The id and verdict of a device's newest, or oldest, scored images."""
-    query = sa.select(images.c.id, images.c.verdict).where(
-        images.c.device == device, images.c.model == model, _SCORED, images.c.id > after
+    query = (
+        sa.select(images.c.id, results.c.verdict)
+        .join(results, results.c.id == images.c.result_id)
+        .where(images.c.device == device, images.c.model == model, _SCORED, images.c.id > after)
     )
     return database.rows(query.order_by(images.c.id.desc() if newest else images.c.id).limit(limit))
 
@@ -119,11 +116,11 @@ def judged(database: Database) -> list[Any]:
         images.c.model,
         images.c.outcome,
         images.c.score,
-        feedback.c.label,
+        opinions.c.label,
         *(candidate_results.c[name].label(f"candidate_{name}") for name in ("model", "outcome", "score")),
     )
     return database.rows(
-        query.select_from(feedback.join(images).outerjoin(candidate_results))
-        .where(_STANDING)
-        .order_by(feedback.c.image_id)
+        query.select_from(opinions.join(images, LATEST).outerjoin(candidate_results))
+        .where(STANDING)
+        .order_by(images.c.id)
     )

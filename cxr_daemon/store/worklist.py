@@ -5,10 +5,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from cxr_daemon.domain.records import words
-from cxr_daemon.store.database import NOW, Database, upsert
-from cxr_daemon.store.ledger import HEAD_START
-from cxr_daemon.store.schema import feedback, images, search_terms, studies
+from cxr_daemon.domain.identity import words
+from cxr_daemon.domain.orders import Image, Order, Study
+from cxr_daemon.store import images, opinions, orders
+from cxr_daemon.store.database import Database
+from cxr_daemon.store.opinions import Opinion
+from cxr_daemon.store.schema import search_terms, studies
+from cxr_daemon.store.studies import MAX_HEAD_START, to_study
 
 BANDS = [(is_read, state) for is_read in (False, True) for state in ("flagged", "not_analysed", "not_flagged")]
 """The worklist's order. The first band runs from the most pressing study; the others from the newest."""
@@ -17,20 +20,6 @@ MAX_COUNT = 1000
 
 Cursor = tuple[int, float, int]
 """The band, rank and id of the last study on a page."""
-
-_ROWS = sa.select(
-    studies.c.id,
-    studies.c.received_at,
-    studies.c.is_read,
-    studies.c.state,
-    studies.c.label,
-    studies.c.rank_at,
-    studies.c.image_id,
-    images.c.header,
-    images.c.score,
-    images.c.device,
-    images.c.verdict,
-).join(images, images.c.id == studies.c.image_id)
 
 
 @dataclass(frozen=True)
@@ -41,68 +30,93 @@ class Filter:
     is_read: bool | None = None
     since: float | None = None
 
+    def allows(self, is_read: bool, state: str) -> bool:
+        """Tell whether a band can hold a study that is wanted."""
+        return (
+            self.state in (None, state) and self.is_read in (None, is_read) and (not self.label or state == "flagged")
+        )
 
-def page(database: Database, wanted: Filter, after: Cursor | None, size: int) -> tuple[list[Any], Cursor | None, bool]:
-    """The studies, the cursor for the next page, and whether the search had more matches than it looked at."""
-    matches = _matches(database, wanted.search) if wanted.search.strip() else None
+
+@dataclass(frozen=True)
+class Entry:
+    """One row of the worklist."""
+
+    study: Study
+    order: Order
+    image: Image
+    """The deciding image."""
+
+
+@dataclass(frozen=True)
+class Page:
+    entries: list[Entry]
+    next: Cursor | None
+    truncated: bool
+    """Whether the search had more matches than it looked at."""
+
+
+def page(database: Database, wanted: Filter, after: Cursor | None, size: int) -> Page:
+    matches = None
+    if wanted.search.strip():
+        matches = _matches(database, wanted.search)
     rows: list[Any] = []
-    for band in range(after[0] if after else 0, len(BANDS)):
-        is_read, state = BANDS[band]
-        if (
-            wanted.state in (None, state)
-            and wanted.is_read in (None, is_read)
-            and (not wanted.label or state == "flagged")
-        ):
-            query = _band(band, wanted, after if after and after[0] == band else None, matches)
-            rows += database.rows(query.limit(size + 1 - len(rows)))
-        if len(rows) > size:
-            break
-    last = rows[size - 1] if len(rows) > size else None
-    cursor = (BANDS.index((last.is_read, last.state)), last.rank_at, last.id) if last else None
-    return rows[:size], cursor, len(matches or ()) >= MAX_MATCHES
+    for band, (is_read, state) in enumerate(BANDS):
+        if (after is None or band >= after[0]) and wanted.allows(is_read, state) and len(rows) <= size:
+            rows += database.rows(_band(band, wanted, after, matches).limit(size + 1 - len(rows)))
+    cursor = None
+    if len(rows) > size:
+        last = rows[size - 1]
+        cursor = BANDS.index((last.is_read, last.state)), last.rank_at, last.id
+    return Page(_entries(database, rows[:size]), cursor, len(matches or ()) >= MAX_MATCHES)
 
 
 def unread(database: Database, state: str) -> int:
-    """Counted as far as MAX_COUNT."""
+    """Count the unread studies in a state, as far as MAX_COUNT."""
     some = sa.select(studies.c.id).where(studies.c.is_read == False, studies.c.state == state).limit(MAX_COUNT)  # noqa: E712
     return database.value(sa.select(sa.func.count()).select_from(some.subquery()))
 
 
-def study(database: Database, study_id: int) -> Any | None:
-    return next(iter(database.rows(sa.select(studies).where(studies.c.id == study_id))), None)
-
-
-def feedback_on(database: Database, image_ids: list[int]) -> dict[int, Any]:
-    return {row.image_id: row for row in database.rows(sa.select(feedback).where(feedback.c.image_id.in_(image_ids)))}
-
-
-def mark(
-    database: Database, study_id: int, image_id: int, is_read: bool, opinion: dict[str, Any] | None = None
-) -> bool:
-    """Mark a study, with feedback on its deciding image. False if that is no longer the image that the reader saw."""
-    with database.write() as connection:
+def mark(database: Database, study_id: int, image_id: int, is_read: bool, opinion: Opinion | None = None) -> bool:
+    """Mark a study as read or unread, with an opinion. Returns False if its deciding image is no longer this one."""
+    with database.write() as transaction:
         seen = (studies.c.id == study_id) & (studies.c.image_id == image_id)
-        changed = connection.execute(studies.update().where(seen).values(is_read=is_read)).rowcount
+        changed = transaction.execute(studies.update().where(seen).values(is_read=is_read)).rowcount
         if changed and opinion:
-            upsert(connection, feedback, {"image_id": image_id, "given_at": NOW, **opinion})
+            opinions.save(transaction, opinion)
     return bool(changed)
+
+
+def _entries(database: Database, rows: list[Any]) -> list[Entry]:
+    their_orders = orders.by_id(database, [row.order_id for row in rows])
+    deciding = images.by_id(database, [row.image_id for row in rows])
+    return [
+        Entry(to_study(row), their_orders[row.order_id], deciding[row.image_id])
+        for row in rows
+        if row.order_id in their_orders and row.image_id in deciding  # It may have been erased just now.
+    ]
 
 
 def _band(band: int, wanted: Filter, after: Cursor | None, matches: list[int] | None) -> sa.Select[Any]:
     is_read, state = BANDS[band]
-    # With a search, the matches' ids must drive the query; an expression keeps the planner off the band's index.
-    read = studies.c.is_read if matches is None else sa.func.coalesce(studies.c.is_read, True)
-    query = _ROWS.where(read == is_read, studies.c.label == wanted.label if wanted.label else studies.c.state == state)
-    if matches is not None:
-        query = query.where(studies.c.id.in_(matches))
+    query = sa.select(studies)
+    if matches is None:
+        query = query.where(studies.c.is_read == is_read)
+    else:  # The matches' ids must drive the query, and an expression keeps the planner off the band's index.
+        query = query.where(sa.func.coalesce(studies.c.is_read, True) == is_read, studies.c.id.in_(matches))
+    if wanted.label:
+        query = query.where(studies.c.label == wanted.label)
+    else:
+        query = query.where(studies.c.state == state)
     if wanted.since:
-        query = query.where(studies.c.rank_at >= wanted.since - HEAD_START, studies.c.received_at >= wanted.since)
+        query = query.where(studies.c.rank_at >= wanted.since - MAX_HEAD_START, studies.c.received_at >= wanted.since)
     position = sa.tuple_(studies.c.rank_at, studies.c.id)
-    if after:
-        query = query.where(position > after[1:] if band == 0 else position < after[1:])
-    return query.order_by(
-        *((studies.c.rank_at, studies.c.id) if band == 0 else (studies.c.rank_at.desc(), studies.c.id.desc()))
-    )
+    if band == 0:
+        if after and after[0] == band:
+            query = query.where(position > after[1:])
+        return query.order_by(studies.c.rank_at, studies.c.id)
+    if after and after[0] == band:
+        query = query.where(position < after[1:])
+    return query.order_by(studies.c.rank_at.desc(), studies.c.id.desc())
 
 
 def _matches(database: Database, search: str) -> list[int]:

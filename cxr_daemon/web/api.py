@@ -1,7 +1,7 @@
 """The JSON API. The pages call these same functions, so both show the same data and leave the same audit trail."""
 
 import io
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 from urllib.parse import quote
 
 from fastapi import APIRouter, Body, HTTPException, Query, Response
@@ -9,11 +9,12 @@ from PIL import Image as Raster
 from pydantic import Field
 
 from cxr_daemon.admin import destinations
-from cxr_daemon.domain.records import Image
+from cxr_daemon.domain.orders import Image
 from cxr_daemon.errors import UnusableImage
 from cxr_daemon.quality import drift
 from cxr_daemon.reporting.overlay import heat_layer
-from cxr_daemon.store import accounts, facts, images, outbox, worklist
+from cxr_daemon.store import accounts, conflicts, deliveries, facts, images, opinions, orders, studies, worklist
+from cxr_daemon.store.opinions import Opinion
 from cxr_daemon.web import quality, schemas
 from cxr_daemon.web.schemas import Before, Number
 from cxr_daemon.web.site import Admin, Reader, Visitor
@@ -45,12 +46,12 @@ def list_studies(visitor: Reader, selection: Annotated[Selection, Query()]) -> s
     wanted = worklist.Filter(selection.q, selection.state or None, selection.label or None, is_read, since)
     parts = selection.after.split("_")
     after = (int(parts[0]), float(parts[1]), int(parts[2])) if selection.after else None
-    rows, cursor, truncated = worklist.page(database, wanted, after, PAGE)
-    visitor.audit_listing([row.id for row in rows])
+    page = worklist.page(database, wanted, after, PAGE)
+    visitor.audit_listing([entry.study.id for entry in page.entries])
     return schemas.Worklist(
-        studies=[schemas.Listed.of(row) for row in rows],
-        next="_".join(map(str, cursor)) if cursor else None,
-        truncated=truncated,
+        studies=[schemas.Listed.of(entry) for entry in page.entries],
+        next="_".join(map(str, page.next or ())) or None,
+        truncated=page.truncated,
         unread_flagged=worklist.unread(database, "flagged"),
         unread_not_analysed=worklist.unread(database, "not_analysed"),
     )
@@ -60,18 +61,24 @@ def list_studies(visitor: Reader, selection: Annotated[Selection, Query()]) -> s
 def get_study(visitor: Reader, study_id: Number) -> schemas.Study:
     """A study with each image's scores, its feedback and its deliveries."""
     site = visitor.site
-    row, found = worklist.study(site.database, study_id), images.of_study(site.database, study_id)
-    if not (row and found):
+    study, found = studies.get(site.database, study_id), images.of_study(site.database, study_id)
+    if not (study and found):
         raise HTTPException(404, "There is no such study.")
     visitor.audit("view", f"study {study_id}")
-    ids, header = [image.id for image in found], next((i for i in found if i.id == row.image_id), found[-1]).header
-    opinions = worklist.feedback_on(site.database, ids)
+    order = orders.by_id(site.database, [study.order_id])[study.order_id]
+    header = order.applied_to(next((image for image in found if image.id == study.image_id), found[-1]).header)
+    latest = {each.image_id: each for each in opinions.on_images(site.database, [image.id for image in found])}
     link = {name: quote(getattr(header, name), safe="") for name in ("study_uid", "accession", "patient_id")}
     return schemas.Study(
-        **row._mapping,
+        id=study.id,
         order=schemas.Order.model_validate(header),
-        images=[_shown(image, opinions.get(image.id)) for image in found],
-        deliveries=outbox.of_images(site.database, ids),
+        received_at=study.received_at,
+        state=study.state,
+        is_read=study.is_read,
+        image_id=study.image_id,
+        images=[_shown(image, latest.get(image.id)) for image in found],
+        deliveries=deliveries.of_studies(site.database, [study_id]),
+        conflicts=conflicts.of_study(site.database, study_id),
         viewer_url=site.web.viewer_url and site.web.viewer_url.format_map(link),
     )
 
@@ -81,11 +88,11 @@ def review_study(visitor: Reader, study_id: Number, review: schemas.Review) -> N
     """Agree, give the right class, or only mark as read or unread. 409 if the study has changed since it was shown."""
     image, opinion = _image(visitor, review.image_id), None
     if review.action not in ("read", "unread"):
-        if not image.verdict or image.verdict.score is None:
+        if not (image.result_id and image.verdict) or image.verdict.score is None:
             raise HTTPException(409, "This image has no score to agree or disagree with.")
         said = image.verdict.label or "normal"
         label = said if review.action == "agree" else review.action
-        opinion = {"label": label, "agrees": label == said, "user_name": visitor.name}
+        opinion = Opinion(image.id, image.result_id, visitor.name, label, agrees=label == said)
     if not worklist.mark(visitor.site.database, study_id, image.id, review.action != "unread", opinion):
         raise HTTPException(409, "This study has changed since it was shown. Open it again.")
     visitor.audit("review", f"study {study_id}: {review.action}")
@@ -140,10 +147,10 @@ def accept_drift(visitor: Admin, device: Plain) -> None:
 def get_deliveries(visitor: Admin) -> schemas.Deliveries:
     """Each destination's queue, and the newest messages in trouble."""
     database, config = visitor.site.database, visitor.site.config()
-    troubled = outbox.troubled(database, PAGE)
+    troubled = deliveries.troubled(database, PAGE)
     visitor.audit_listing([row.study_id for row in troubled])
     return schemas.Deliveries(
-        destinations=outbox.queues(database, [destination.name for destination in config.destinations]),
+        destinations=deliveries.queues(database, [destination.name for destination in config.destinations]),
         failed_checks={
             name: found["error"] for name, found in facts.of_kind(database, destinations.KIND).items() if found["error"]
         },
@@ -156,7 +163,7 @@ def get_deliveries(visitor: Admin) -> schemas.Deliveries:
 def retry_deliveries(visitor: Admin, destination: Plain) -> int:
     """Try a destination's failed and waiting messages now. Returns how many."""
     visitor.audit("retry", destination)
-    return outbox.retry(visitor.site.database, destination)
+    return deliveries.retry(visitor.site.database, destination)
 
 
 @router.get("/audit")
@@ -171,13 +178,14 @@ def _image(visitor: Visitor, image_id: int) -> Image:
     raise HTTPException(404, "There is no such image.")
 
 
-def _shown(image: Image, opinion: Any = None) -> schemas.ImageResult:
+def _shown(image: Image, opinion: Opinion | None = None) -> schemas.ImageResult:
     assert image.verdict
     return schemas.ImageResult(
         **vars(image),
+        withdrawn=image.withdrawn,
         accession=image.header.accession,
         modality=image.header.modality,
-        has_picture=bool(image.file and image.thumbprint),
+        has_picture=bool(image.file and image.sketch),
         has_map=image.verdict.activation is not None,
         result=schemas.Result.model_validate(image.verdict),
         feedback=opinion,

@@ -12,10 +12,16 @@ from prometheus_client.registry import Collector
 from cxr_daemon.admin import destinations
 from cxr_daemon.errors import StoreError
 from cxr_daemon.quality import drift
-from cxr_daemon.store import facts, outbox, statistics
+from cxr_daemon.store import conflicts, deliveries, facts, statistics
 from cxr_daemon.web.site import Site
 
 PATHS = ("/healthz", "/readyz", "/metrics")
+_QUEUE_GAUGES = {
+    "pending": "Messages that wait",
+    "refused": "Waiting messages that have been refused",
+    "failed": "Messages that were given up",
+    "held": "Messages that are held after a restore",
+}
 
 
 def router(site: Site, problem: Callable[[], str | None], ready: Callable[[], bool]) -> APIRouter:
@@ -69,18 +75,12 @@ class _StoreGauges(Collector):
         yield GaugeMetricFamily("cxr_queue_oldest_seconds", "How long the oldest of them has waited", age)
         yield GaugeMetricFamily("cxr_disk_free_bytes", "Free space in data_dir", self._site.spool.free_bytes())
         yield GaugeMetricFamily("cxr_disk_floor_bytes", "Images are refused below this", config.limits.disk_floor)
-        queues = {
-            queue.destination: queue for queue in outbox.queues(database, [each.name for each in config.destinations])
-        }
-        yield _family(
-            "cxr_outbox_pending", "Messages that wait", "destination", {name: q.pending for name, q in queues.items()}
-        )
-        yield _family(
-            "cxr_outbox_failed",
-            "Messages that were given up",
-            "destination",
-            {name: q.failed for name, q in queues.items()},
-        )
+        configured = [destination.name for destination in config.destinations]
+        queues = {queue.destination: queue for queue in deliveries.queues(database, configured)}
+        for state, text in _QUEUE_GAUGES.items():
+            counts = {name: getattr(queue, state) for name, queue in queues.items()}
+            yield _family(f"cxr_outbox_{state}", text, "destination", counts)
+        yield GaugeMetricFamily("cxr_identity_conflicts", "Open identity conflicts", conflicts.count_open(database))
         ages = {name: now - (queue.oldest_pending_at or now) for name, queue in queues.items()}
         yield _family("cxr_outbox_oldest_seconds", "How long the oldest message has waited", "destination", ages)
         up = {name: not found["error"] for name, found in facts.of_kind(database, destinations.KIND).items()}

@@ -30,7 +30,12 @@ _environment = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_environment.globals |= {"STATES": wording.STATES, "CLASS_NAMES": wording.CLASS_NAMES, "NOTICE": wording.NOTICE}
+_environment.globals |= {
+    "STATES": wording.STATES,
+    "WITHDRAWALS": wording.WITHDRAWALS,
+    "CLASS_NAMES": wording.CLASS_NAMES,
+    "NOTICE": wording.NOTICE,
+}
 _environment.filters |= {
     "person": _person,
     "age": _age,

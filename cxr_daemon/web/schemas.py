@@ -1,12 +1,12 @@
 """What the API returns, and so what the pages show."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from fastapi import Path
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from cxr_daemon.domain.records import Header
+from cxr_daemon.store.worklist import Entry
 
 State = Literal["flagged", "not_flagged", "not_analysed"]
 Class = Literal["covid19", "viral_pneumonia", "other_abnormal", "normal"]
@@ -44,8 +44,21 @@ class Listed(Schema):
     image_id: int
 
     @classmethod
-    def of(cls, row: Any) -> Self:
-        return cls(**row._mapping, order=Order.model_validate(Header(**row.header)), reason=row.verdict["reason"])
+    def of(cls, entry: Entry) -> Self:
+        study, image, verdict = entry.study, entry.image, entry.image.verdict
+        assert verdict
+        return cls(
+            id=study.id,
+            order=Order.model_validate(entry.order.applied_to(image.header)),
+            received_at=study.received_at,
+            device=image.header.device or image.caller,
+            state=study.state,
+            label=verdict.label,
+            score=verdict.score,
+            reason=verdict.reason,
+            is_read=study.is_read,
+            image_id=image.id,
+        )
 
 
 class Worklist(Schema):
@@ -75,7 +88,8 @@ class Feedback(Schema):
 
 
 class Delivery(Schema):
-    image_id: int
+    image_id: int | None
+    is_withdrawal: bool
     destination: str
     format: str
     message_id: str
@@ -95,10 +109,26 @@ class ImageResult(Schema):
     caller: str
     received_at: Time
     withdrawn: bool
+    withdrawal: str | None = Field(description="Why it is withdrawn.")
+    moved_to: int | None = Field(description="The study that a correction moved the image to.")
     has_picture: bool
     has_map: bool
     result: Result
-    feedback: Feedback | None = None
+    feedback: Feedback | None = Field(None, description="The latest opinion.")
+
+
+class ConflictParty(Schema):
+    image_id: int
+    study_id: int
+    accession: str
+    patient_id: str
+
+
+class Conflict(Schema):
+    kind: Literal["same_picture", "identity_returned"]
+    found_at: Time
+    earlier: ConflictParty | None
+    later: ConflictParty
 
 
 class Study(Schema):
@@ -110,6 +140,7 @@ class Study(Schema):
     image_id: int | None = Field(description="The deciding image.")
     images: list[ImageResult]
     deliveries: list[Delivery]
+    conflicts: list[Conflict] = Field(description="The open identity conflicts in which it has a part.")
     viewer_url: str | None
 
 
@@ -121,7 +152,9 @@ class Review(Schema):
 class Queue(Schema):
     destination: str
     pending: int
+    refused: int
     failed: int
+    held: int
     oldest_pending_at: Time | None
     last_delivered_at: Time | None
     last_error: str | None

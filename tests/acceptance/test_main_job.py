@@ -123,7 +123,7 @@ def test_a_dead_pacs_delays_no_flag_and_gets_its_backlog_after_a_weekend(new_sit
     until(lambda: len(ris.arrivals) == 3 and site.events("delivery_deferred"))
     assert "cannot connect" in site.cli("status").stdout
     assert site.stop() == 0
-    site.sql("UPDATE outbox SET attempts = 20000, created_at = created_at - 260000, available_at = available_at - 60")
+    site.sql("UPDATE outbox SET attempts = 20000, created_at = created_at - 260000")
     with contextlib.closing(Pacs(port)) as pacs:
         site.start().settled()
     assert len(pacs.arrivals) == 3

@@ -90,7 +90,7 @@ def test_the_commands_on_a_running_site(new_site, pacs, ris, tmp_path):
     assert "no image has" in site.cli("find", "A2", check=False).stderr
     assert "FAIL" not in site.cli("doctor").stdout
 
-    site.sql("UPDATE outbox SET state = 'failed' WHERE destination = 'pacs'")
+    site.sql("UPDATE outbox SET state = 'failed' WHERE format = 'sr'")
     status = json.loads(site.cli("status", "--json").stdout)
     assert (status["running"], status["last_day"], status["destinations"][0]["failed"]) == (
         True,

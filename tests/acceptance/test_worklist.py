@@ -106,7 +106,7 @@ def test_a_radiologist_reads_by_keyboard(web_site, page, ris, tmp_path):
     press(page, "Enter")
     press(page, "r")
     expect(page.locator("tr.read")).to_have_count(3)
-    assert site.sql("SELECT label = 'normal', agrees FROM feedback ORDER BY image_id") == [(1, 0), (0, 1)]
+    assert site.sql("SELECT label = 'normal', agrees FROM opinions ORDER BY image_id") == [(1, 0), (0, 1)]
 
     page.keyboard.press("/")
     page.keyboard.type("lea")

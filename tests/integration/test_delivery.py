@@ -1,6 +1,7 @@
 """Receivers' habits and faults, over real sockets."""
 
 import contextlib
+import dataclasses
 import http.server
 import json
 import socket
@@ -14,7 +15,7 @@ from cxr_daemon.delivery import dispatcher, sender_for
 from cxr_daemon.demo.receivers import Pacs, Ris, ack, free_port
 from cxr_daemon.domain.records import Report
 from cxr_daemon.errors import DeliveryError, DeliveryRefused
-from cxr_daemon.store import outbox
+from cxr_daemon.store import deliveries, schema
 from tests.support.bench import FLAGGED, configuration, header
 from tests.support.images import parsed
 from tests.support.needs import program
@@ -221,24 +222,94 @@ def test_tls_out_is_verified(certificates, kind):
                 assert send() == expected
 
 
-def test_a_refused_message_fails_visibly_and_blocks_no_other(bench, ris, monkeypatch):
-    monkeypatch.setattr(dispatcher, "MAX_BACK_OFF", 0.01)
-    bad, good = bench.result(header(patient_id="BAD"), FLAGGED), bench.result(header(), FLAGGED)
-    ris.answer = lambda connection, number: connection.sendall(
-        ack(number, b"AE" if b"BAD" in ris.arrivals[-1].payload else b"AA")
-    )
-    worker = dispatcher.Dispatcher(configuration(destinations=[mllp(ris.port)]).destinations[0], "CXRAI", bench.leases)
+@contextlib.contextmanager
+def dispatching(bench):
+    (destination,) = bench.config.destinations
+    worker = dispatcher.Dispatcher(destination, bench.messenger.destination_ids["ris"], "CXRAI", bench.leases)
     thread = threading.Thread(target=worker.run)
     thread.start()
     try:
-        until(lambda: outbox.queues(bench.database, ["ris"])[0].failed)
-        states = {
-            row.image_id: (row.state, row.attempts)
-            for row in outbox.of_images(bench.database, [bad.id, good.id])
-            if row.destination == "ris"
-        }
-        assert states == {bad.id: ("failed", 5), good.id: ("delivered", 1)}
-        assert len({arrival.payload for arrival in ris.arrivals}) == 2
+        yield lambda: deliveries.queues(bench.database, ["ris"])[0]
     finally:
         worker.stop()
         thread.join()
+
+
+def refuse_while(ris, refuses):
+    ris.answer = lambda connection, number: connection.sendall(
+        ack(number, b"AR" if refuses(ris.arrivals[-1].payload) else b"AA")
+    )
+
+
+def test_a_refused_message_is_shown_and_tried_until_it_is_taken(bench, ris, monkeypatch):
+    monkeypatch.setattr(dispatcher, "MAX_BACK_OFF", 0.01)
+    bench.config = configuration(destinations=[mllp(ris.port)])
+    bench.result(header(patient_id="LATE"), FLAGGED)
+    bench.result(header(), FLAGGED)
+    refuse_while(ris, lambda message: b"LATE" in message)
+    with dispatching(bench) as queue:
+        until(lambda: len(ris.arrivals) > 12)
+        assert (queue().pending, queue().refused, queue().failed) == (1, 1, 0)
+        assert queue().last_error == "the receiver answered AR"
+        bench.database.change(schema.outbox.update().values(refused_since=schema.outbox.c.refused_since - 8 * 86400))
+        until(lambda: queue().failed)
+        refuse_while(ris, lambda _: False)
+        deliveries.retry(bench.database)
+        until(lambda: not queue().pending)
+        assert (queue().failed, queue().last_error) == (0, None)
+    assert len({arrival.payload for arrival in ris.arrivals}) == 2
+
+
+def test_refusals_are_retried_within_a_minute_for_an_hour_and_then_for_days():
+    assert all(dispatcher.delay_after_refusal(500, seconds) <= 60 for seconds in range(0, 3601, 60))
+    assert 60 < dispatcher.delay_after_refusal(500, 6 * 86400) <= 3600
+
+
+def test_messages_that_get_no_answer_hold_up_no_flag(bench, ris, monkeypatch):
+    monkeypatch.setattr(dispatcher, "PATIENCE", 0.05)
+    bench.config = configuration(destinations=[mllp(ris.port, timeout_s=60)])
+    unanswered = []
+
+    def answer(connection, number):
+        if any(number in arrival.payload and b"MUTE" in arrival.payload for arrival in ris.arrivals):
+            unanswered.append(connection)
+        else:
+            connection.sendall(ack(number))
+
+    ris.answer = answer
+    for number in range(3):
+        bench.result(header(patient_id=f"MUTE{number}"), FLAGGED)
+    with dispatching(bench) as queue:
+        until(lambda: len(unanswered) == 3)
+        bench.result(header(), FLAGGED)
+        until(lambda: queue().last_delivered_at)
+        assert queue().last_error is None  # None of the three has timed out.
+        ris.answer = lambda connection, number: connection.sendall(ack(number))
+        for connection in unanswered:
+            connection.shutdown(socket.SHUT_RDWR)
+
+
+def test_a_refused_withdrawal_does_not_strand_the_right_patients_flag(bench, ris, monkeypatch):
+    monkeypatch.setattr(dispatcher, "MAX_BACK_OFF", 0.05)
+    bench.config = configuration(destinations=[mllp(ris.port)])
+    wrong = bench.result(header(patient_id="WRONG"), FLAGGED)
+    bench.deliver_all()
+    bench.result(dataclasses.replace(wrong.header, patient_id="RIGHT"), FLAGGED)
+    refuse_while(ris, lambda message: b"WRONG" in message)
+    with dispatching(bench) as queue:
+        until(lambda: any(b"RIGHT" in arrival.payload for arrival in ris.arrivals) and queue().pending == 1)
+        refuse_while(ris, lambda _: False)
+        until(lambda: not queue().pending)
+    assert b"RIGHT" in ris.arrivals[-1].payload  # It is the last word on the accession number that both share.
+
+
+def test_a_flag_for_a_ris_that_is_down_is_cancelled_by_its_correction(bench):
+    port = free_port()
+    bench.config = configuration(destinations=[mllp(port)])
+    wrong = bench.result(header(patient_id="WRONG"), FLAGGED)
+    with dispatching(bench) as queue:
+        until(lambda: queue().last_error)
+    bench.result(dataclasses.replace(wrong.header, patient_id="RIGHT"), FLAGGED)
+    with contextlib.closing(Ris(port)) as ris, dispatching(bench) as queue:
+        until(lambda: not queue().pending)
+    assert [b"RIGHT" in arrival.payload for arrival in ris.arrivals] == [True]

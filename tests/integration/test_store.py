@@ -8,22 +8,20 @@ from dataclasses import replace
 
 from cxr_daemon.admin import scheduler
 from cxr_daemon.config.settings import Retention
+from cxr_daemon.domain.orders import Purpose
 from cxr_daemon.domain.verdict import Outcome, Verdict
-from cxr_daemon.store import facts, images, jobs, outbox, removal, schema, statistics, worklist
+from cxr_daemon.store import deliveries, facts, images, jobs, outbox, removal, results, schema, statistics, worklist
 from cxr_daemon.store.leases import Leases
 from cxr_daemon.store.worklist import Filter
 from cxr_daemon.web.quality import summarise
-from tests.support.bench import FLAGGED, NOT_ANALYSED, NOT_FLAGGED, header, sibling
+from cxr_daemon.workflow.recorder import Ending
+from tests.support.bench import FLAGGED, NOT_ANALYSED, NOT_FLAGGED, configuration, header, sibling
+from tests.support.site import dicom, mllp
 from tests.support.waiting import until
 
 
-def deliver_all(bench):
-    while bench.deliver("pacs") or bench.deliver("ris"):
-        pass
-
-
 def listed(bench, **wanted):
-    return [row.header["patient_id"] for row in worklist.page(bench.database, Filter(**wanted), None, 50)[0]]
+    return [each.order.details.patient_id for each in worklist.page(bench.database, Filter(**wanted), None, 50).entries]
 
 
 def test_each_job_is_claimed_once(bench):
@@ -31,7 +29,7 @@ def test_each_job_is_claimed_once(bench):
 
     def take(_):
         with jobs.claim(bench.leases) as job:
-            return job.id
+            return job.image_id
 
     with ThreadPoolExecutor(6) as pool:
         assert sorted(pool.map(take, numbers)) == numbers
@@ -43,8 +41,8 @@ def test_a_lapsed_claim_cannot_finish(bench):
         bench.database.change(schema.jobs.update().values(available_at=0))
         with jobs.claim(Leases(bench.database, "other")) as taken:
             assert taken.attempts == 2
-            assert bench.settle(frozen, FLAGGED) == "lapsed"
-            assert bench.settle(taken, FLAGGED) == "recorded"
+            assert bench.settle(frozen, FLAGGED).ending == Ending.LAPSED
+            assert bench.settle(taken, FLAGGED).ending == Ending.RECORDED
     assert len(bench.messages("ris")) == 1
 
 
@@ -64,52 +62,97 @@ def test_copies_of_an_image_are_claimed_in_turn(bench):
     first = header()
     numbers = [bench.receive(each) for each in (first, first, header())]
     with jobs.claim(bench.leases) as one, jobs.claim(bench.leases) as two:
-        assert (one.id, two.id) == (numbers[0], numbers[2])
+        assert (one.image_id, two.image_id) == (numbers[0], numbers[2])
 
 
-def test_a_studys_messages_wait_for_each_other_but_not_for_others(bench):
+def test_live_images_go_first_and_take_their_earlier_copies_along(bench):
+    copied = header()
+    pilot, caught_up = (bench.receive(header(), purpose=purpose) for purpose in (Purpose.PILOT, Purpose.CATCH_UP))
+    earlier, live = bench.receive(copied, purpose=Purpose.PILOT), bench.receive(copied)
+    taken = []
+    for _ in range(4):
+        with jobs.claim(bench.leases) as job:
+            taken.append(job.image_id)
+            bench.settle(job, NOT_FLAGGED)
+    assert taken == [earlier, live, caught_up, pilot]
+
+
+def test_a_clock_that_steps_back_stalls_nothing(bench):
+    bench.result(header(), FLAGGED)
+    outbox.defer(bench.database, bench.claim("ris"), "no answer", 15, may_have_arrived=True)
+    bench.receive(header())
+    with jobs.claim(bench.leases) as job:
+        jobs.release(bench.database, job, delay=15, counts=True)
+    assert facts.take_turn(bench.database, "job", 60)
+    assert bench.claim("ris") is None
+    for table in (schema.jobs, schema.outbox):  # Every stored time is now an hour ahead of the clock.
+        ahead = {name: table.c[name] + 3600 for name in ("available_at", "changed_at")}
+        bench.database.change(table.update().values(ahead))
+    bench.database.change(schema.schedule.update().values(due_at=schema.schedule.c.due_at + 3600))
+    with jobs.claim(bench.leases) as job:
+        assert job
+    assert bench.deliver("ris")
+    assert facts.take_turn(bench.database, "job", 60)
+
+
+def test_an_orders_messages_wait_for_each_other_but_not_for_others(bench):
     first = header()
-    results = [bench.result(*each) for each in ((first, NOT_FLAGGED), (sibling(first), FLAGGED), (header(), FLAGGED))]
-    with outbox.claim(bench.leases, "ris") as stuck:
-        assert bench.deliver("ris").image_id == results[2].id
-        assert bench.deliver("ris") is None
-        outbox.finish(bench.database, stuck, "delivered")
-    assert bench.deliver("ris").image_id == results[1].id
+    bench.result(first, NOT_FLAGGED)
+    under_way = bench.claim("ris")
+    raised, other = bench.result(sibling(first), FLAGGED), bench.result(header(), FLAGGED)
+    assert bench.deliver("ris").image_id == other.id
+    assert bench.deliver("ris") is None
+    outbox.mark_delivered(bench.database, under_way)
+    assert bench.deliver("ris").image_id == raised.id
+
+
+def test_flags_and_withdrawals_go_before_a_backlog(bench):
+    wrong = bench.result(header(), NOT_FLAGGED)
+    bench.deliver_all()
+    backlog = [bench.result(header(), NOT_FLAGGED).id for _ in range(3)]
+    caught_up, flagged = bench.result(header(), FLAGGED, purpose=Purpose.CATCH_UP), bench.result(header(), FLAGGED)
+    bench.result(replace(wrong.header, patient_id="RIGHT"), NOT_FLAGGED)
+    for destination in ("ris", "pacs"):
+        sent = [bench.deliver(destination).image_id for _ in range(7)]
+        assert sent == [flagged.id, wrong.id, caught_up.id, *backlog, wrong.id]
 
 
 def test_a_retry_or_resend_never_clears_a_flag(bench):
     first = header()
     bench.result(first, NOT_FLAGGED)
-    bench.deliver("ris", "failed")
-    bench.result(sibling(first), FLAGGED)
+    bench.deliver("ris")
+    study = bench.result(sibling(first), FLAGGED).study_id
     flag = bench.deliver("ris", "failed")
-    assert outbox.queues(bench.database, ["ris"])[0].failed == 2
-    assert outbox.retry(bench.database, "ris") == 1
-    assert bench.deliver("ris").payload == flag.payload
-    assert outbox.resend(bench.database, first.accession, "ris") == 1
-    assert (bench.deliver("ris").payload, bench.deliver("ris")) == (flag.payload, None)
+    assert deliveries.queues(bench.database, ["ris"])[0].failed == 1
+    assert deliveries.retry(bench.database, "ris") == 1
+    assert bench.deliver("ris").message == flag.message
+    assert deliveries.resend(bench.database, [study], "ris") == 1
+    assert (bench.deliver("ris").message, bench.deliver("ris")) == (flag.message, None)
 
 
 def test_retention_spares_what_is_unfinished_or_taught(bench):
     done, taught = bench.result(header(), FLAGGED), bench.result(header(), FLAGGED)
-    worklist.mark(
-        bench.database, taught.study_id, taught.id, True, {"label": "normal", "agrees": False, "user_name": "r"}
-    )
-    deliver_all(bench)
+    bench.judge(taught, "normal")
+    bench.deliver_all()
     failed = bench.result(header(), NOT_ANALYSED)
     bench.deliver("ris", "failed")
     unsent = bench.result(header(), FLAGGED)
     waiting = images.get(bench.database, bench.receive(header()))
-    jobs.add_ignored(bench.database, header(), "PACS", Verdict(Outcome.IGNORED, "no", "no"))
+    images.add_ignored(bench.database, header(), "PACS", Verdict(Outcome.IGNORED, "no", "no"))
     assert removal.expire(bench.database, bench.spool, Retention()) == {"files": 0, "results": 0, "ignored": 0}
     bench.age(40)
     assert removal.expire(bench.database, bench.spool, Retention()) == {"files": 1, "results": 0, "ignored": 1}
     assert [bench.spool.path(each.file).exists() for each in (done, taught)] == [False, True]
-    assert outbox.resend(bench.database, done.header.accession) == 0
+    assert deliveries.resend(bench.database, [done.study_id]) == 0
     bench.age(1000)
     assert removal.expire(bench.database, bench.spool, Retention()) == {"files": 1, "results": 2, "ignored": 0}
     assert all(bench.spool.path(each.file).exists() for each in (failed, unsent, waiting))
-    assert (bench.count(schema.images), bench.count(schema.studies)) == (3, 2)
+    assert [bench.count(table) for table in (schema.images, schema.studies, schema.orders, schema.patients)] == [
+        3,
+        2,
+        2,
+        2,
+    ]
 
 
 def test_only_true_orphans_go(bench):
@@ -133,14 +176,37 @@ def test_erasing_leaves_no_trace(bench):
     assert not any(b"vanished" in path.read_bytes().lower() for path in bench.config.data_dir.glob("*.sqlite*"))
 
 
+def test_erasing_the_wrong_patient_spares_the_corrected_image(bench):
+    wrong = bench.result(header(patient_id="WRONG1", patient_name="Vanished^Vera"), FLAGGED)
+    bench.deliver_all()
+    right = bench.result(replace(wrong.header, patient_id="RIGHT", patient_name="Kept^Karl"), FLAGGED)
+    assert removal.erase_patient(bench.database, bench.spool, "WRONG1") == 0
+    assert images.get(bench.database, right.id) == right
+    assert [path.name for path in bench.spool.root.rglob("*.dcm")] == [bench.spool.path(right.file).name]
+    assert not any(b"vanished" in path.read_bytes().lower() for path in bench.config.data_dir.glob("*.sqlite*"))
+
+
+def test_the_copy_from_an_upgrade_follows_retention_and_erase(bench):
+    bench.result(header(patient_id="GONE"), FLAGGED)
+    (folder := bench.config.data_dir / "backups").mkdir()
+    for name, days in (("old.sqlite", 15), ("new.sqlite", 1)):
+        (folder / name).touch()
+        os.utime(folder / name, (0, time.time() - days * 86400))
+    removal.expire(bench.database, bench.spool, Retention())
+    assert [path.name for path in folder.iterdir()] == ["new.sqlite"]
+    removal.erase_patient(bench.database, bench.spool, "GONE")
+    assert not list(folder.iterdir())
+
+
 def test_a_scheduled_job_gets_one_turn(bench):
     with ThreadPoolExecutor(4) as pool:
         assert sum(pool.map(lambda _: facts.take_turn(bench.database, "job", 60), range(8))) == 1
 
 
-def test_the_scheduler_runs_every_job(bench):
+def test_the_scheduler_runs_every_job(bench, pacs, ris):
+    bench.config = configuration(data_dir=str(bench.config.data_dir), destinations=[dicom(pacs.port), mllp(ris.port)])
     first = bench.result(header(), FLAGGED)
-    deliver_all(bench)
+    bench.deliver_all()
     bench.age(20)
     with scheduler.scheduled(bench.database, bench.spool, lambda: bench.config, every=0.05):
         until(lambda: not bench.spool.path(first.file).exists())
@@ -182,12 +248,13 @@ def test_paging_meets_each_study_once(bench):
     for _ in range(23):
         image = bench.result(header(), rng.choice([FLAGGED, NOT_FLAGGED, NOT_ANALYSED]))
         worklist.mark(bench.database, image.study_id, image.id, rng.random() < 0.4)
-    rows, cursor, _ = worklist.page(bench.database, Filter(), None, 3)
-    while cursor:
-        more, cursor, _ = worklist.page(bench.database, Filter(), cursor, 3)
-        rows += more
-    assert len(rows) == 23
-    assert rows == worklist.page(bench.database, Filter(), None, 50)[0]
+    page = worklist.page(bench.database, Filter(), None, 3)
+    entries = page.entries
+    while page.next:
+        page = worklist.page(bench.database, Filter(), page.next, 3)
+        entries += page.entries
+    assert len(entries) == 23
+    assert entries == worklist.page(bench.database, Filter(), None, 50).entries
 
 
 def test_quality_figures(bench):
@@ -199,9 +266,8 @@ def test_quality_figures(bench):
         (NOT_FLAGGED, "B", "normal"),
     ):
         image = bench.result(header(device=device), verdict)
-        opinion = {"label": label, "agrees": label == (verdict.label or "normal"), "user_name": "r"}
-        worklist.mark(bench.database, image.study_id, image.id, True, opinion)
-        images.record_candidate(bench.database, image.id, replace(FLAGGED, model="new/1"))
+        bench.judge(image, label)
+        results.record_candidate(bench.database, image.id, replace(FLAGGED, model="new/1"))
     quality = summarise(bench.database, 4)
     assert [(week.images, week.flagged, week.agreed) for week in quality.by_week] == [(3, 1, 2), (1, 0, 0)]
     assert [(device.name, device.scored) for device in quality.by_device] == [("A", 1), ("B", 2)]

@@ -4,6 +4,7 @@ import contextlib
 import json
 import shutil
 import sqlite3
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -14,9 +15,10 @@ from alembic.migration import MigrationContext
 from cxr_daemon.admin.backup import back_up, restore
 from cxr_daemon.errors import StoreError
 from cxr_daemon.inference import Bundle
-from cxr_daemon.store import accounts, images, jobs, opening, schema, worklist
+from cxr_daemon.store import accounts, images, jobs, opening, opinions, schema, worklist
 from cxr_daemon.store.database import SQLITE_FILE, Database
 from cxr_daemon.store.opening import open_store
+from cxr_daemon.workflow.recorder import Ending, record
 from tests.support.bench import FLAGGED, NOT_FLAGGED, Bench, configuration, header
 
 
@@ -39,13 +41,18 @@ def test_a_released_store_opens_whole(tmp_path, dump):
             "covid19",
             (8, 8),
         )
-        assert [row.id for row in worklist.page(database, worklist.Filter("zoe"), None, 9)[0]] == [flagged.study_id]
-        assert worklist.feedback_on(database, [flagged.id])[flagged.id].agrees
+        assert [each.study.id for each in worklist.page(database, worklist.Filter("zoe"), None, 9).entries] == [
+            flagged.study_id
+        ]
+        assert opinions.on_images(database, [flagged.id])[0].agrees
         assert accounts.user(database, "ada").role == "admin"
-        assert b"FLAGGED1" in bench.deliver("ris").payload
+        assert b"FLAGGED1" in bench.deliver("ris").message.payload
         with jobs.claim(bench.leases) as job:
-            assert bench.settle(job, NOT_FLAGGED) == "recorded"
-        assert bench.result(flagged.header, FLAGGED) is None  # still known as a resend
+            assert bench.settle(job, NOT_FLAGGED).ending == Ending.RECORDED
+        bench.receive(flagged.header)
+        with jobs.claim(bench.leases) as job:
+            copy = replace(images.get(database, job.image_id), verdict=FLAGGED, sketch=flagged.sketch)
+            assert record(bench.messenger, job, copy).ending == Ending.RESEND
 
 
 def test_a_bundle_of_format_1_keeps_its_version_and_its_views(tmp_path, monkeypatch):
@@ -95,7 +102,7 @@ def test_a_backup_restores_whole_onto_either_database(bench, tmp_path, onto, req
     assert back_up(bench.config, tmp_path / "backup") == 2
     url = request.getfixturevalue("postgres").new_database() if onto == "postgres" else None
     config = configuration(data_dir=str(tmp_path / "restored"), database_url=url)
-    assert restore(config, tmp_path / "backup") == 2
+    assert restore(config, tmp_path / "backup", send_backlog=True).images == 2
     with open_store(config) as (database, spool):
         assert everything(database) == everything(bench.database)
         assert spool.path(first.file).read_bytes() == b"pixels"

@@ -1,0 +1,301 @@
+"""Who is told what.
+
+`plan` takes what one destination has been told about an order and what is true now, and returns the messages that close
+the gap. Corrections, merges, rejection notes and restores are only changes in what is true.
+"""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from typing import Protocol, TypeVar
+
+from cxr_daemon.domain.findings import FindingName
+from cxr_daemon.domain.identity import OrderContext, Priority, highest
+from cxr_daemon.domain.orders import Image, Order, deciding, flagged_findings, severity, summed_up
+from cxr_daemon.domain.records import Header, Prior, Withdrawal
+from cxr_daemon.domain.verdict import Outcome, Verdict
+
+T = TypeVar("T")
+
+
+class Subject(Enum):
+    """What one message to a destination speaks of."""
+
+    IMAGE = auto()
+    """DICOM documents. Each stays true until another withdraws it."""
+    STUDY = auto()
+    """FHIR resources. Each message replaces the one before it for its study."""
+    ORDER = auto()
+    """HL7 results. Each message replaces the one before it for its order."""
+
+
+class Receiver(Protocol):
+    """What the rules need to know of a destination."""
+
+    @property
+    def subject(self) -> Subject: ...
+
+    def wants(self, caller: str, outcome: str, context: OrderContext) -> bool: ...
+
+    def priority_for(self, verdict: Verdict, context: OrderContext) -> Priority | None: ...
+
+
+class Scope(Enum):
+    """How much an occasion justifies sending. What has become false is always taken back."""
+
+    NEWS = auto()
+    """Everything that the destination does not know yet."""
+    UPDATES = auto()
+    """Only changes to what the destination has been told."""
+    RETRACTIONS = auto()
+    """Nothing more."""
+
+
+@dataclass(frozen=True)
+class Occasion:
+    """The event after which an order is looked at."""
+
+    scope: Scope
+    token: str
+    """Tells this event from every other, and is the same when a restored site repeats it."""
+    image_id: int | None = None
+    """The image that arrived, or whose result changed. Only it can get new documents."""
+    withdrawal: Withdrawal = Withdrawal.CORRECTED
+    """The reason to give for anything that is taken back."""
+
+
+@dataclass(frozen=True)
+class Statement:
+    """What one message, or one set of documents, says."""
+
+    id: str
+    """Every identifier in the message follows from it."""
+    study_id: int
+    image_id: int | None
+    result_id: int | None
+    header: Header
+    outcome: Outcome
+    findings: frozenset[FindingName] = frozenset()
+    priority: Priority | None = None
+    prior_date: str = ""
+    withdraws: str | None = None
+    """The id of the statement that this one takes back. The other fields then repeat that statement's."""
+    verdict: Verdict | None = field(default=None, compare=False)
+    """The result in full, for a statement that is about to be sent. The same goes for `prior`."""
+    prior: Prior | None = field(default=None, compare=False)
+
+    @property
+    def is_urgent(self) -> bool:
+        return self.outcome == Outcome.FLAGGED or self.withdraws is not None
+
+    @property
+    def severity(self) -> int:
+        if self.withdraws:
+            return 0
+        return severity(self.outcome)
+
+
+class Heard(Enum):
+    NO = auto()
+    MAYBE = auto()
+    """It is on its way now, it got no answer, or the store has been restored since."""
+    YES = auto()
+
+
+@dataclass(frozen=True)
+class Told:
+    """A statement that was queued for a destination, and how far it got."""
+
+    statement: Statement
+    heard: Heard
+    is_waiting: bool
+
+
+@dataclass
+class Plan:
+    cancel: list[str] = field(default_factory=list)
+    """The ids of waiting statements that must not go out."""
+    send: list[Statement] = field(default_factory=list)
+    """New statements, in order."""
+
+
+def plan(
+    order: Order, images: Sequence[Image], history: Sequence[Told], receiver: Receiver, occasion: Occasion
+) -> Plan:
+    """Decide what to cancel and what to send, so that the receiver's last word on the order is true.
+
+    `images` are the order's standing images, and `history` is what was queued for this receiver, oldest first,
+    without what was cancelled before the receiver could hear it.
+    """
+    planner = _Planner(order, receiver, occasion, Plan())
+    if receiver.subject == Subject.IMAGE:
+        planner.documents(images, history)
+    elif receiver.subject == Subject.ORDER:
+        planner.summary(images, history)
+    else:
+        study_ids = [told.statement.study_id for told in history] + [image.study_id for image in images]
+        for study_id in dict.fromkeys(study_ids):
+            planner.summary(
+                [image for image in images if image.study_id == study_id],
+                [told for told in history if told.statement.study_id == study_id],
+            )
+    return planner.plan
+
+
+@dataclass(frozen=True)
+class _Planner:
+    order: Order
+    receiver: Receiver
+    occasion: Occasion
+    plan: Plan
+
+    def documents(self, images: Sequence[Image], history: Sequence[Told]) -> None:
+        """Withdraw each document whose image has left or changed its identity, and add those of a new result."""
+        standing = {image.id: image for image in images}
+        withdrawn = {told.statement.withdraws for told in history}
+        documented = set()
+        for told in history:
+            said = told.statement
+            if said.withdraws or said.id in withdrawn:
+                continue
+            image = standing.get(said.image_id or 0)
+            if image and image.study_id != said.study_id:
+                image = None
+            if image and not image.header.patient.contradicts(said.header.patient):
+                documented.add(said.result_id)
+                continue
+            if told.is_waiting:
+                self.plan.cancel.append(said.id)
+            if told.heard == Heard.NO:
+                continue
+            if image:  # The study is the same, and the PACS now files it under the corrected details.
+                said = replace(said, header=image.header)
+            self._send(replace(said, withdraws=said.id), after=said)
+
+        image = standing.get(self.occasion.image_id or 0)
+        if image and image.result_id not in documented and self._is_wanted(image) and self.occasion.scope == Scope.NEWS:
+            earlier = [told.statement for told in history if told.statement.image_id == image.id]
+            header = replace(image.header, context=self.order.context)
+            self._send(self._statement([image], header), after=_last(earlier), picture=image.digest)
+
+    def summary(self, images: Sequence[Image], history: Sequence[Told]) -> None:
+        """Bring the one word that a receiver holds on an order, or on a study, up to date."""
+        last = _last(history)
+        wanted = self._wanted_summary(images, last)
+        if not self._needs_change(last, wanted, images):
+            return
+        self.plan.cancel.extend(told.statement.id for told in history if told.is_waiting)
+
+        possible = _possible_last_words(history)
+        previous = _last([told.statement for told in possible])
+        if [told.heard for told in possible] == [Heard.YES] and _agrees(possible[0].statement, wanted, images):
+            return
+        # A lower result does not undo a higher one at a RIS, so the higher one is withdrawn first.
+        floor = wanted.severity if wanted else 0
+        overstated = _last([told.statement for told in possible if told.statement.severity > floor])
+        if overstated:
+            header = self.order.applied_to(overstated.header)
+            previous = self._send(replace(overstated, header=header, withdraws=overstated.id), after=previous)
+        if wanted:
+            self._send(wanted, after=previous)
+
+    def _wanted_summary(self, images: Sequence[Image], last: Told | None) -> Statement | None:
+        """Sum up the images that the receiver takes. A result that it has stays true if its filters change."""
+        kept = None
+        if last and not last.statement.withdraws:
+            kept = last.statement.outcome
+        chosen = [image for image in images if self._is_wanted(image) or image.outcome == kept]
+        top = deciding(chosen)
+        if top is None:
+            return None
+        return self._statement(chosen, self.order.applied_to(top.header))
+
+    def _needs_change(self, last: Told | None, wanted: Statement | None, images: Sequence[Image]) -> bool:
+        scope = self.occasion.scope
+        if last is None or last.statement.withdraws:
+            return wanted is not None and scope == Scope.NEWS
+        said = last.statement
+        if wanted is None or wanted.severity < said.severity or not said.findings <= wanted.findings:
+            return True
+        # A waiting message that nobody has seen is made anew for the smallest difference in its patient or order.
+        is_unseen = last.heard == Heard.NO and said.outcome == wanted.outcome
+        if is_unseen and self.order.applied_to(said.header) != said.header:
+            return True
+        return scope != Scope.RETRACTIONS and not _agrees(said, wanted, images)
+
+    def _is_wanted(self, image: Image) -> bool:
+        assert image.outcome
+        return self.receiver.wants(image.caller, image.outcome, self.order.context)
+
+    def _statement(self, images: Sequence[Image], header: Header) -> Statement:
+        top, verdict = deciding(images), summed_up(images)
+        assert top and top.study_id
+        return Statement(
+            id="",
+            study_id=top.study_id,
+            image_id=top.id,
+            result_id=top.result_id,
+            header=header,
+            outcome=verdict.outcome,
+            findings=flagged_findings(images),
+            priority=self.receiver.priority_for(verdict, self.order.context),
+            prior_date=top.prior.study_date if top.prior else "",
+            verdict=verdict,
+            prior=top.prior,
+        )
+
+    def _send(self, statement: Statement, after: Statement | None, picture: str | None = None) -> Statement:
+        """Give a statement an id that follows from what it says, and add it to the plan.
+
+        The same words can be due twice, as when a flag returns after its withdrawal, and a receiver may drop a message
+        whose id it knows. So the id of a statement that follows another also depends on that one and on the occasion.
+        """
+        header = statement.header
+        parts = [
+            self.receiver.subject.name,
+            list(vars(header.patient).values()),
+            [header.accession, header.study_uid, header.sop_instance_uid, picture],
+            [header.context.placer_number, header.context.filler_number],
+            [statement.outcome, sorted(statement.findings), statement.priority, statement.prior_date],
+            statement.verdict and statement.verdict.model,
+            statement.withdraws,
+            after and [after.id, self.occasion.token],
+        ]
+        statement = replace(statement, id=hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32])
+        self.plan.send.append(statement)
+        return statement
+
+
+def _possible_last_words(history: Sequence[Told]) -> list[Told]:
+    """Return the last statement that surely arrived, and those after it that may have."""
+    possible: list[Told] = []
+    for told in history:
+        if told.heard == Heard.YES:
+            possible.clear()
+        if told.heard != Heard.NO:
+            possible.append(told)
+    return possible
+
+
+def _agrees(said: Statement, wanted: Statement | None, images: Sequence[Image]) -> bool:
+    """Tell whether a receiver that holds `said` would learn nothing that matters from `wanted`."""
+    if wanted is None or said.withdraws:
+        return wanted is None and said.withdraws is not None
+    old, new = said.header, wanted.header
+    return (
+        (said.outcome, said.findings) == (wanted.outcome, wanted.findings)
+        and any(image.study_id == said.study_id for image in images)
+        and old.patient_id == new.patient_id
+        and not old.patient.contradicts(new.patient)
+        and old.order_numbers == new.order_numbers
+        and highest(said.priority, wanted.priority) == said.priority
+        and wanted.prior_date in ("", said.prior_date)
+    )
+
+
+def _last(items: Sequence[T]) -> T | None:
+    if not items:
+        return None
+    return items[-1]
