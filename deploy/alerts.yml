@@ -26,11 +26,27 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Results for {{ $labels.destination }} have waited {{ $value | humanizeDuration }}."
+      - alert: CxrDeliveryRefused
+        expr: cxr_outbox_refused > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.destination }} keeps refusing {{ $value }} messages."
+      - alert: CxrDeliveryHeld
+        expr: cxr_outbox_held > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} messages for {{ $labels.destination }} are held after a restore."
+      - alert: CxrIdentityConflict
+        expr: cxr_identity_conflicts > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} pictures are claimed by two identities."
       - alert: CxrDeliveryFailed
         expr: cxr_outbox_failed > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.destination }} has refused {{ $value }} messages for good."
+          summary: "{{ $labels.destination }} has refused {{ $value }} messages for a week."
       - alert: CxrDestinationDown
         expr: cxr_destination_up == 0
         for: 10m
