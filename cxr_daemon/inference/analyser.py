@@ -103,11 +103,12 @@ class Analyser:
         if chest:
             prepared = prepared._replace(box=prepared.box.part(chest))
         have = _shorter_side(picture, prepared)
+        finer = picture
         if context.decode and have < SIDE < min(picture.shape):
-            picture = context.decode(round(min(picture.shape) * _AMPLE_SIDE / have))
-        elif not chest:
+            finer = context.decode(round(min(picture.shape) * _AMPLE_SIDE / have))
+        if not chest and finer.shape == picture.shape:
             return None
-        return picture, prepare_part(picture, prepared.box)
+        return finer, prepare_part(finer, prepared.box)
 
     def _refuse(self, code: str) -> Verdict:
         return Verdict(Outcome.NOT_ANALYSED, reason=_REASONS[code], reason_code=code, model=self.bundle.id)
