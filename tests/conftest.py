@@ -10,6 +10,7 @@ import trustme
 
 from cxr_daemon.demo.receivers import Pacs, Ris
 from cxr_daemon.store.opening import open_store
+from tests.support import needs
 from tests.support.bench import Bench, configuration
 from tests.support.servers import Postgres
 from tests.support.site import Site
@@ -18,6 +19,11 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
 )
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _no_program_in_unit_tests(request, monkeypatch):
+    monkeypatch.setattr(needs, "programs_allowed", not request.node.get_closest_marker("unit"))
 
 
 @pytest.fixture(autouse=True)

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cxr_daemon.cli.common import AsJson, print_json, print_table, with_progress
+from cxr_daemon.cli.common import AsJson, print_json, with_progress
 from cxr_daemon.errors import CxrError, UnusableImage
+from cxr_daemon.terminal import print_table
 
 if TYPE_CHECKING:
     from cxr_daemon.config.settings import Config

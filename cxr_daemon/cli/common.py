@@ -58,26 +58,6 @@ def print_json(value: object) -> None:
     print(json.dumps(value), flush=True)
 
 
-def printable(text: str) -> str:
-    """Replace what a terminal would obey, and not show, with question marks."""
-    return "".join(char if char.isprintable() else "?" for char in text)
-
-
-def print_table(titles: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
-    """Cells stay text: neither Rich's markup nor a terminal's escapes get through."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
-
-    table = Table(
-        *(Column(title, overflow="fold") for title in titles), box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False
-    )
-    for row in rows:
-        table.add_row(*(Text(printable(str("" if cell is None else cell))) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 240).print(table)
-
-
 def with_progress(items: Iterable[T], total: int) -> Iterable[T]:
     if not sys.stderr.isatty():
         return items

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cxr_daemon.cli.common import DEFAULT_CONFIG, ConfigFile, audit, printable, site
+from cxr_daemon.cli.common import DEFAULT_CONFIG, ConfigFile, audit, site
 from cxr_daemon.errors import CxrError
+from cxr_daemon.terminal import printable
 
 if TYPE_CHECKING:
     from cxr_daemon.domain.orders import Image

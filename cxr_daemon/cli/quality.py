@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cxr_daemon.cli.common import DEFAULT_CONFIG, AsJson, ConfigFile, audit, print_json, printable, site, with_progress
+from cxr_daemon.cli.common import DEFAULT_CONFIG, AsJson, ConfigFile, audit, print_json, site, with_progress
 from cxr_daemon.errors import LabelError
+from cxr_daemon.terminal import printable
 
 if TYPE_CHECKING:
     from cxr_daemon.quality.validation import Case

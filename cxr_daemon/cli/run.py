@@ -1,6 +1,7 @@
 """Running the daemon, the demo and Ray replicas."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -17,8 +18,21 @@ def serve(config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Run the daemon. SIGHUP reloads; SIGTERM drains and exits."""
     from cxr_daemon.runtime.service import serve
 
-    serve(config)
-    os._exit(0)  # all is drained; a thread that a hung receiver still holds must not delay the exit
+    status = 0
+    try:
+        serve(config)
+    except CxrError as error:
+        print(f"cxr-daemon: {error}", file=sys.stderr, flush=True)
+        status = 1
+    os._exit(status)  # all is drained; a thread that a hung receiver or GPU still holds must not delay the exit
+
+
+@app.command()
+def reload(pid: Annotated[int, typer.Argument(help="The daemon's process ID.", min=1)]) -> None:
+    """Make a daemon reload, and fail if it refuses to."""
+    from cxr_daemon.runtime.reloading import request_reload
+
+    request_reload(pid)
 
 
 @app.command()

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cxr_daemon.cli.common import DEFAULT_CONFIG, AsJson, ConfigFile, audit, print_json, print_table, site
+from cxr_daemon.cli.common import DEFAULT_CONFIG, AsJson, ConfigFile, audit, print_json, site
 from cxr_daemon.errors import CxrError
+from cxr_daemon.terminal import print_table
 
 if TYPE_CHECKING:
     from cxr_daemon.domain.orders import Image

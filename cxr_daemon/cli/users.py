@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from cxr_daemon.cli.common import DEFAULT_CONFIG, ConfigFile, audit, print_table, site
+from cxr_daemon.cli.common import DEFAULT_CONFIG, ConfigFile, audit, site
 from cxr_daemon.errors import CxrError
+from cxr_daemon.terminal import print_table
 
 app = typer.Typer(help="Manage the worklist's accounts.", no_args_is_help=True)
 

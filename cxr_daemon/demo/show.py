@@ -18,7 +18,6 @@ from pathlib import Path
 import pydicom
 from pydicom.dataset import Dataset
 
-from cxr_daemon.cli.common import print_table
 from cxr_daemon.config.loading import load_config
 from cxr_daemon.demo import samples
 from cxr_daemon.demo.receivers import HOST, Pacs, Ris, free_port
@@ -28,6 +27,7 @@ from cxr_daemon.reporting.wording import NOTICE, summary
 from cxr_daemon.store import accounts, deliveries, images, statistics
 from cxr_daemon.store.database import Database
 from cxr_daemon.store.opening import open_store
+from cxr_daemon.terminal import print_table
 
 _CONFIG = """
 data_dir = "data"

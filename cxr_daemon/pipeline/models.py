@@ -7,8 +7,8 @@ import cv2
 
 from cxr_daemon.config.settings import Model
 from cxr_daemon.inference import DEFAULT_BUNDLE, Analyser, Bundle
+from cxr_daemon.inference.batching import BatchingEngine
 from cxr_daemon.inference.engine import Engine, open_engine
-from cxr_daemon.pipeline.batching import BatchingEngine
 
 MAX_WORKERS = 16
 

@@ -82,15 +82,28 @@ class Worker:
                 return False
             try:
                 self._process(job)
-            except (StoreError, EngineUnavailable, EngineFailed):
-                self._interrupted_job = job
-                self._release_interrupted_job()
-                raise
-            except Exception as error:  # noqa: BLE001 - it counts against the image, and ends as a visible failure
+            except Exception as error:
+                if self._is_outage(error):
+                    self._interrupted_job = job
+                    self._release_interrupted_job()
+                    raise
+                # It counts against the image, which ends as a visible failure if it goes on.
                 metrics.ERRORS.labels("analysis").inc()
                 log.error("analysis_failed", image=job.image_id, attempt=job.attempts, **logs.describe(error))
                 jobs.release(self._database, job, delay=min(2**job.attempts / 4, 600), counts=True)
         return True
+
+    def _is_outage(self, error: Exception) -> bool:
+        """Tell whether an error would have met any image. An engine that has failed is tried on a made-up one."""
+        if not isinstance(error, EngineFailed):
+            return isinstance(error, StoreError | EngineUnavailable)
+        try:
+            self._models().live.warm_up()
+        except EngineFailed:
+            return True
+        except EngineUnavailable:  # The live model is remote, so it was the candidate that failed.
+            return False
+        return False
 
     def _release_interrupted_job(self) -> None:
         """Put back a job that an outage interrupted, without counting the attempt, as soon as the database allows."""

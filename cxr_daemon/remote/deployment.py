@@ -16,9 +16,9 @@ from cxr_daemon.config.base import Secret
 from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.errors import ModelError
 from cxr_daemon.inference import DEFAULT_BUNDLE, Analyser, Bundle
+from cxr_daemon.inference.batching import Outputs, run_together
 from cxr_daemon.inference.engine import open_engine
 from cxr_daemon.inference.pixels import SIDE
-from cxr_daemon.pipeline.batching import Outputs, run_together
 from cxr_daemon.remote import BUNDLE_HEADER, WRONG_BUNDLE
 
 MAX_BATCH = 32

@@ -4,6 +4,8 @@ import contextlib
 import operator
 import socket
 import threading
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
@@ -41,9 +43,11 @@ DRAIN = 10.0
 
 
 class Daemon:
-    def __init__(self, config: Config, decoders: DecoderPool) -> None:
+    """`on_failure` is called, from any thread, when a part of the daemon has ended with an error."""
+
+    def __init__(self, config: Config, decoders: DecoderPool, on_failure: Callable[[], None]) -> None:
         self.config, self._decoders = config, decoders
-        self._threads = WatchedThreads()
+        self._threads = WatchedThreads(on_failure)
         self._stop_work, self._stop_all = threading.Event(), threading.Event()
         self._listener: Listener | None = None
         self._models: Models | None = None
@@ -63,7 +67,7 @@ class Daemon:
         self._exit.close()
 
     def reload(self, config: Config) -> None:
-        """All or nothing: whatever can fail happens before anything is swapped."""
+        """Adopt a new configuration, whole or not at all: whatever can fail happens before anything is swapped."""
         for key in FIXED_AT_START:
             if operator.attrgetter(key)(config) != operator.attrgetter(key)(self.config):
                 raise ConfigError(f"a change of {key} needs a restart")
@@ -71,11 +75,13 @@ class Daemon:
         self._start_dispatchers()
 
     def problem(self) -> str | None:
-        """What only a restart can mend."""
-        if self._threads.lost:
-            return f"the thread {self._threads.lost[0]} has died"
+        """Say what is wrong that only a restart can mend, if anything is."""
+        if self._threads.failure:
+            return self._threads.failure
         held = self._leases.longest_held()
-        return f"a worker has been stuck for {held:.0f} s" if held > self.config.limits.stuck_after_s else None
+        if held > self.config.limits.stuck_after_s:
+            return f"a worker has been stuck for {held:.0f} s"
+        return None
 
     def summary(self) -> dict[str, object]:
         config, models = self.config, self._models
@@ -162,7 +168,11 @@ class Daemon:
         return self._models
 
     def _renew_leases(self) -> None:
+        clock_offset = time.time() - time.monotonic()
         while not self._stop_all.wait(RENEW_EVERY):
+            earlier_offset, clock_offset = clock_offset, time.time() - time.monotonic()
+            if clock_offset < earlier_offset - 1:
+                log.warning("clock_stepped_back", seconds=round(earlier_offset - clock_offset))
             with contextlib.suppress(StoreError):  # the holders find out, and say so
                 self._leases.renew(self.config.limits.stuck_after_s)
 

@@ -70,10 +70,13 @@ def test_reload_keeps_an_association_and_refuses_a_bad_file(new_site, ris, tmp_p
     for bad in ({"model": {"bundle": tmp_path}}, {"model": model, "listener": {"port": 1}}, {"nonsense": 1}):
         site.configure(**bad)
         assert site.reload()["event"] == "reload_refused"
+    refused = cxr("reload", site.process.pid, check=False)
+    assert (refused.returncode, "unknown key 'nonsense'" in refused.stderr) == (1, True)
     assert held.send_c_store(image()).Status == site.send(image(), caller="NEW") == 0
     held.release()
     del site.settings["nonsense"]
-    site.configure()
+    site.configure(listener={"port": site.port})
+    cxr("reload", site.process.pid)
     site.settled()
     assert [(message["OBX3.F5"], "model local/" in message["OBX2.F5"]) for message in orus(ris)] == [
         ("not_flagged", True)

@@ -14,6 +14,9 @@ UV = os.environ.get("UV", "uv")
 downloads = pytest.mark.skipif(not os.environ.get("CI"), reason="downloads packages; set CI=true to run it")
 
 
+programs_allowed = True
+
+
 def missing(what):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
@@ -25,6 +28,7 @@ def shared(path):
 
 def program(name):
     """pynetdicom installs scripts with DCMTK's names, so Python's own folders are left out of the search."""
+    assert programs_allowed, "a unit test uses no outside program: mark this one with pytest.mark.integration"
     postgres = sorted(Path("/usr/lib/postgresql").glob("*/bin"))
     folders = [*map(Path, os.environ["PATH"].split(os.pathsep)), Path("/usr/sbin"), *postgres]
     outside = [str(f) for f in folders if f != Path(sys.executable).parent and f.name != "shims"]

@@ -114,3 +114,22 @@ class Postgres:
     def close(self):
         self.stop()
         shutil.rmtree(self._folder)
+
+
+@contextlib.contextmanager
+def pgbouncer(postgres, mode):
+    """Yields the URL of a new database behind a PgBouncer with default settings."""
+    name, port = postgres.new_database().rpartition("/")[2], free_port()
+    with tempfile.TemporaryDirectory(prefix="cxr-pgbouncer-") as folder:
+        Path(folder).chmod(0o755)
+        Path(folder, "users").write_text('"cxr" ""\n')
+        Path(folder, "ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={postgres.port}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n"
+            f"listen_port = {port}\nunix_socket_dir =\nauth_type = trust\n"
+            f"auth_file = {folder}/users\npool_mode = {mode}\n"
+        )
+        for path in Path(folder).iterdir():
+            path.chmod(0o644)
+        user = {"user": "nobody"} if os.geteuid() == 0 else {}
+        with running([program("pgbouncer"), f"{folder}/ini"], port, cwd="/", **user):
+            yield f"postgresql://cxr@127.0.0.1:{port}/{name}"

@@ -27,6 +27,7 @@ def errors_in(path):
 
 
 @pytest.mark.parametrize(("verdict", "withdraws"), [(FLAGGED, None), (NOT_FLAGGED, None), (FLAGGED, "earlier")])
+@pytest.mark.integration
 def test_every_document_conforms(tmp_path, verdict, withdraws):
     source = header(patient_name="Müller|O&Neil^Zoë~A")
     for message in reporting.messages(Report(source, verdict, withdraws), ALL, lambda: None if withdraws else PICTURE):

@@ -93,6 +93,7 @@ def test_fhir_has_an_observation_for_each_finding_and_withdraws_them_all():
     assert [(each["id"], each["status"]) for each in withdrawn] == [(each["id"], "entered-in-error") for each in sent]
 
 
+@pytest.mark.integration
 def test_the_sr_has_regions_that_a_viewer_can_draw(tmp_path):
     path = saved(sr.measurement_report(Report(HEADER, FOUND)), tmp_path)
     content = highdicom.sr.srread(path).content
@@ -117,6 +118,7 @@ def test_the_capture_outlines_a_finding_and_does_not_paint_over_it():
     assert pixels[300, 80].tolist() == pixels[300, 320].tolist() == [255, 197, 61]
 
 
+@pytest.mark.integration
 def test_the_presentation_state_shows_the_image_as_it_is_with_a_layer_for_each_finding(tmp_path):
     source = get_testdata_file("RG1_UNCR.dcm")
     original = pydicom.dcmread(source, stop_before_pixels=True)

@@ -64,6 +64,7 @@ LIKE_DCMTK = {
 
 @pytest.mark.parametrize("case", LIKE_DCMTK)
 @pytest.mark.parametrize("encoding", ["+ti", "+te", "+tb", "+td"])
+@pytest.mark.integration
 def test_the_picture_is_dcmtks(tmp_path, case, encoding):
     build, option = LIKE_DCMTK[case]
     run("dcmconv", encoding, saved(build(), tmp_path / "a.dcm"), tmp_path / "b.dcm")
@@ -86,6 +87,7 @@ def test_the_picture_is_dcmtks(tmp_path, case, encoding):
     ],
 )
 @pytest.mark.parametrize("pixels", [CHEST, GREY, np.dstack([GREY] * 3)], ids=["12", "8", "rgb"])
+@pytest.mark.integration
 def test_dcmtks_encodings(tmp_path, encoder, pixels):
     window = WINDOW if pixels is CHEST else {}
     run(*encoder.split(), saved(image(pixels, **window), tmp_path / "a.dcm"), tmp_path / "b.dcm")
