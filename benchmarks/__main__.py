@@ -2,7 +2,7 @@ import argparse
 import json
 from pathlib import Path
 
-from benchmarks import interfaces, patches, pipelines, resources, scale
+from benchmarks import archive, interfaces, patches, pipelines, resources, scale
 from benchmarks.rig import Rig
 
 PARTS = {
@@ -18,6 +18,7 @@ PARTS = {
         interfaces.commands,
         interfaces.encodings,
         interfaces.destinations,
+        archive.retrieval,
     )
 }
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic.fields import FieldInfo
 from pydicom.uid import UID
 
-from cxr_daemon.config import base, destinations, settings
+from cxr_daemon.config import archive, base, destinations, settings
 from cxr_daemon.config.eligibility import Eligibility
 from cxr_daemon.config.web import Oidc, Web
 from cxr_daemon.delivery.dicom import SOP_CLASSES
@@ -30,6 +30,9 @@ SECTIONS: dict[str, type[base.Section]] = {
     "[retention]": settings.Retention,
     "[web]": Web,
     "[web.oidc]": Oidc,
+    "[archive]": archive.BaseArchive,
+    '[archive] with kind = "dicom"': archive.DicomArchive,
+    '[archive] with kind = "dicomweb"': archive.DicomwebArchive,
     "[[destinations]]": destinations.BaseDestination,
     'kind = "dicom"': destinations.DicomDestination,
     'kind = "dicomweb"': destinations.DicomwebDestination,
@@ -62,7 +65,8 @@ def key_row(name: str, field: FieldInfo) -> tuple[str, str, str]:
 def configuration() -> str:
     parts = []
     for title, section in SECTIONS.items():
-        inherited = destinations.BaseDestination.model_fields if title.startswith("kind") else {}
+        shared = (destinations.BaseDestination, archive.BaseArchive)
+        inherited = [name for common in shared if common in section.__mro__[1:] for name in common.model_fields]
         rows = [key_row(name, field) for name, field in section.model_fields.items() if name not in inherited]
         parts += [f"## {title}", section.__doc__, table(("key", "default", "meaning"), rows)]
     return "\n\n".join(filter(None, parts))

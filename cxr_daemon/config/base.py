@@ -120,6 +120,29 @@ class ClientTls(Section):
         return _tls_context(ssl.Purpose.SERVER_AUTH, self.ca, self.certificate, self.key)
 
 
+class HttpService(Section):
+    """Where a service is, and how we authenticate there."""
+
+    url: Url
+    """The service's base URL."""
+    username: str | None = None
+    """For Basic authentication."""
+    password: Secret | None = None
+    """For Basic authentication."""
+    token: Secret | None = None
+    """A bearer token, read again for each request."""
+
+    @model_validator(mode="after")
+    def _one_way_to_authenticate(self) -> Self:
+        if bool(self.username) != bool(self.password) or (self.username and self.token):
+            raise ValueError("give 'username' with 'password', or 'token'")
+        return self
+
+    def require_https_for(self, tls: ClientTls | None) -> None:
+        if tls and not self.url.startswith("https:"):
+            raise ValueError("'tls' needs an https URL")
+
+
 def _tls_context(purpose: ssl.Purpose, ca: Path | None, certificate: Path | None, key: Path | None) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(purpose, cafile=ca)

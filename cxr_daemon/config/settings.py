@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, IPvAnyNetwork, model_validator
 
+from cxr_daemon.config.archive import ArchiveSettings
 from cxr_daemon.config.base import AeTitle, ClientTls, FilePath, Host, Port, Secret, Section, ServerTls, Url
 from cxr_daemon.config.destinations import Destination
 from cxr_daemon.config.eligibility import Eligibility
@@ -122,6 +123,8 @@ class Config(Section):
     """How long data stays."""
     web: Web | None = None
     """The worklist, API, probes and metrics."""
+    archive: ArchiveSettings | None = None
+    """Where catch-up, priors and pilots look for studies."""
     destinations: list[Destination] = []
     """Where results go."""
 
@@ -131,6 +134,8 @@ class Config(Section):
         if twice := {name for name in names if names.count(name) > 1}:
             raise ValueError(f"two destinations are named {min(twice)!r}")
         named = {caller for destination in self.destinations for caller in destination.callers or ()}
+        if self.archive:
+            named.discard(self.archive.caller_name)
         if strangers := (named | set(self.listener.caller_addresses)) - set(self.listener.allowed_callers):
             raise ValueError(f"the caller {min(strangers)!r} is not in listener.allowed_callers")
         return self

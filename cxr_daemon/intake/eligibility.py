@@ -26,6 +26,11 @@ def screen(header: Header, rules: Eligibility) -> Verdict | None:
     return _by_kind(header, rules) or _by_anatomy(header, rules) or _by_patient_age(header, rules)
 
 
+def may_be_for_us(listed: Header, rules: Eligibility) -> bool:
+    """Tell whether the few attributes that an archive lists of a study or a series leave room for a chest X-ray."""
+    return listed.manufacturer != PRODUCT and not (_by_modality(listed, rules) or _by_anatomy(listed, rules))
+
+
 def reconsider(header: Header, verdict: Verdict, rules: Eligibility) -> Verdict:
     """Return the verdict on the pixels, or `ignored` where they confirm what the header only hinted at."""
     if verdict.reason_code == "colour" and header.is_derived:
@@ -57,14 +62,20 @@ def _by_kind(header: Header, rules: Eligibility) -> Verdict | None:
         return _ignored("sop_class", f"it is not a radiograph ({_class_name(header.sop_class_uid)})")
     if not header.sop_class_uid and not header.short_side:
         return _ignored("sop_class", "it is not an image")
-    if header.modality and not _matches(header.modality, rules.modalities):
-        if re.fullmatch(r"[A-Z]{2,8}", header.modality):
-            return _ignored("modality", f"its modality is {header.modality}")
-        return _ignored("modality", "its modality is not among ours")
+    if verdict := _by_modality(header, rules):
+        return verdict
     vague = header.modality in ("", "OT", "SC") and not _matches(header.body_part, rules.body_parts)
     if vague and header.sop_class_uid in _CAPTURES and header.short_side < MIN_SIDE:
         return _ignored("sop_class", "it is a capture that is too small to be a radiograph")
     return None
+
+
+def _by_modality(header: Header, rules: Eligibility) -> Verdict | None:
+    if not header.modality or _matches(header.modality, rules.modalities):
+        return None
+    if re.fullmatch(r"[A-Z]{2,8}", header.modality):
+        return _ignored("modality", f"its modality is {header.modality}")
+    return _ignored("modality", "its modality is not among ours")
 
 
 def _by_anatomy(header: Header, rules: Eligibility) -> Verdict | None:

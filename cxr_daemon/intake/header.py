@@ -58,26 +58,26 @@ def header_of(
     `character_set` is the sender's real one, and overrules the header's own.
     """
     choose_encodings(dataset, character_set)
-    copied = {name: _text(dataset, keyword) for name, keyword in _COPIED.items()}
+    copied = {name: text_of(dataset, keyword) for name, keyword in _COPIED.items()}
     copied["sop_class_uid"] = copied["sop_class_uid"] or sop_class_uid
     instance = copied["sop_instance_uid"] = copied["sop_instance_uid"] or sop_instance_uid
     for name in ("study_uid", "series_uid"):
         copied[name] = copied[name] or f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, name + instance).int}"
     for request in _items(dataset, "RequestAttributesSequence")[:1]:
-        copied["accession"] = copied["accession"] or _text(request, "AccessionNumber")
+        copied["accession"] = copied["accession"] or text_of(request, "AccessionNumber")
     birth_date, study_date = _date(dataset, "PatientBirthDate"), _date(dataset, "StudyDate")
     rows, columns = _count(dataset, "Rows"), _count(dataset, "Columns")
     return Header(
         **copied,
         birth_date=birth_date,
-        sex=_SEXES.get(_text(dataset, "PatientSex").upper(), ""),
+        sex=_SEXES.get(text_of(dataset, "PatientSex").upper(), ""),
         study_date=study_date,
-        study_time=_if_valid(_TIME, _text(dataset, "StudyTime").replace(":", "")),
-        utc_offset=_if_valid(_UTC_OFFSET, _text(dataset, "TimezoneOffsetFromUTC")),
-        body_part=_text(dataset, "BodyPartExamined") or _meaning(dataset, "AnatomicRegionSequence"),
-        view=_text(dataset, "ViewPosition") or _meaning(dataset, "ViewCodeSequence"),
-        device=_text(dataset, "StationName") or _text(dataset, "ManufacturerModelName"),
-        age=_age(_text(dataset, "PatientAge"), birth_date, study_date),
+        study_time=_if_valid(_TIME, text_of(dataset, "StudyTime").replace(":", "")),
+        utc_offset=_if_valid(_UTC_OFFSET, text_of(dataset, "TimezoneOffsetFromUTC")),
+        body_part=text_of(dataset, "BodyPartExamined") or _meaning(dataset, "AnatomicRegionSequence"),
+        view=text_of(dataset, "ViewPosition") or _meaning(dataset, "ViewCodeSequence"),
+        device=text_of(dataset, "StationName") or text_of(dataset, "ManufacturerModelName"),
+        age=_age(text_of(dataset, "PatientAge"), birth_date, study_date),
         short_side=min(rows, columns),
         rows=rows,
         columns=columns,
@@ -98,17 +98,17 @@ def _order_context(dataset: Dataset, accession: str) -> OrderContext:
     """Read what the device copied from its worklist, from the Request Attributes Sequence or the top level."""
     requests = _items(dataset, "RequestAttributesSequence")[:_MAX_REQUESTS]
     # An image that serves several requests must not take the numbers of another order.
-    sources = [*(item for item in requests if _text(item, "AccessionNumber") in ("", accession)), dataset]
+    sources = [*(item for item in requests if text_of(item, "AccessionNumber") in ("", accession)), dataset]
 
     def first(keyword: str) -> str:
-        return next(filter(None, (_text(source, keyword) for source in sources)), "")
+        return next(filter(None, (text_of(source, keyword) for source in sources)), "")
 
     codes = [item for source in sources for item in _items(source, "RequestedProcedureCodeSequence")]
     codes += _items(dataset, "ProcedureCodeSequence")
     procedure: tuple[str, ...] = ()
-    if codes and _text(codes[0], "CodeValue"):
-        procedure = tuple(_text(codes[0], part) for part in ("CodeValue", "CodeMeaning", "CodingSchemeDesignator"))
-    priorities = (_text(source, "RequestedProcedurePriority").upper() for source in (*requests, dataset))
+    if codes and text_of(codes[0], "CodeValue"):
+        procedure = tuple(text_of(codes[0], part) for part in ("CodeValue", "CodeMeaning", "CodingSchemeDesignator"))
+    priorities = (text_of(source, "RequestedProcedurePriority").upper() for source in (*requests, dataset))
     return OrderContext(
         placer_number=first("PlacerOrderNumberImagingServiceRequest"),
         filler_number=first("FillerOrderNumberImagingServiceRequest"),
@@ -120,18 +120,18 @@ def _order_context(dataset: Dataset, accession: str) -> OrderContext:
 
 
 def _is_derived(dataset: Dataset, sop_class_uid: str) -> bool:
-    image_type = _text(dataset, "ImageType").upper()
+    image_type = text_of(dataset, "ImageType").upper()
     is_capture = f"{sop_class_uid}.".startswith(f"{uid.SecondaryCaptureImageStorage}.")
     return is_capture or "DERIVED" in image_type or "SECONDARY" in image_type
 
 
 def _source_uids(dataset: Dataset) -> tuple[str, ...]:
     items = _items(dataset, "SourceImageSequence")[:_MAX_SOURCES]
-    return tuple(filter(None, (_text(item, "ReferencedSOPInstanceUID") for item in items)))
+    return tuple(filter(None, (text_of(item, "ReferencedSOPInstanceUID") for item in items)))
 
 
 def _count(dataset: Dataset, keyword: str) -> int:
-    text = _text(dataset, keyword)
+    text = text_of(dataset, keyword)
     if text.isdecimal():
         return int(text)
     return 0
@@ -153,7 +153,7 @@ def _value(dataset: Dataset, keyword: str) -> object:
         return None
 
 
-def _text(dataset: Dataset, keyword: str) -> str:
+def text_of(dataset: Dataset, keyword: str) -> str:
     """Return a value as one line of text, in which U+FFFD stands for bytes that could not be decoded."""
     value = _value(dataset, keyword)
     if value is None:
@@ -165,7 +165,7 @@ def _text(dataset: Dataset, keyword: str) -> str:
 
 def _meaning(dataset: Dataset, keyword: str) -> str:
     if items := _items(dataset, keyword):
-        return _text(items[0], "CodeMeaning")
+        return text_of(items[0], "CodeMeaning")
     return ""
 
 
@@ -176,7 +176,7 @@ def _if_valid(pattern: str, text: str) -> str:
 
 
 def _date(dataset: Dataset, keyword: str) -> str:
-    digits = _if_valid(r"[12][0-9]{7}", re.sub(r"[-./]", "", _text(dataset, keyword)))
+    digits = _if_valid(r"[12][0-9]{7}", re.sub(r"[-./]", "", text_of(dataset, keyword)))
     try:
         date.fromisoformat(digits)
     except ValueError:

@@ -21,6 +21,11 @@ from cxr_daemon.store.spool import Spool, sync
 log = structlog.get_logger()
 
 
+def file_start(meta: FileMetaDataset) -> bytes:
+    """Return what a DICOM file has before its data set."""
+    return bytes(128) + b"DICM" + encode_file_meta(meta)
+
+
 class Incoming(DataSetSink):
     """Takes the place of pynetdicom's buffer for a data set, and writes straight to a file.
 
@@ -41,7 +46,7 @@ class Incoming(DataSetSink):
                 self.trouble = f"less than {limits.min_free_disk_mb} MB of disk is free"
                 return
             self._file = spool.path(self.name).open("x+b")
-            self._file.write(bytes(128) + b"DICM" + encode_file_meta(meta))
+            self._file.write(file_start(meta))
         except OSError as error:
             self._note(error)
 

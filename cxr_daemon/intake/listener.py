@@ -1,8 +1,6 @@
 """The DICOM port: who gets in, and the C-ECHO and C-STORE services."""
 
-import contextlib
 import ipaddress
-import socket
 import ssl
 import threading
 import time
@@ -71,9 +69,7 @@ class Listener:
     def stop(self, timeout: float) -> None:
         """Let images that are on their way arrive, then end the associations."""
         self._stopping = True
-        with contextlib.suppress(OSError):
-            self._server.socket.shutdown(socket.SHUT_RDWR)  # type: ignore[union-attr]
-        self._server.shutdown()
+        self._server.stop()
         deadline = time.monotonic() + timeout
         while self._admitted and time.monotonic() < deadline:
             for association, transfers in list(self._admitted.items()):

@@ -1,11 +1,12 @@
 """HTTP requests to a service that the configuration names, and to nothing else."""
 
+import base64
 import time
 from typing import Any
 
 import httpx
 
-from cxr_daemon.config.base import ClientTls
+from cxr_daemon.config.base import ClientTls, HttpService
 
 MAX_ANSWER = 16 << 20
 
@@ -14,6 +15,23 @@ def client(url: str, tls: ClientTls | None, timeout: float) -> httpx.Client:
     """Follows no redirect, and ignores proxies in the environment."""
     verify = (tls or ClientTls()).context() if url.startswith("https:") else False
     return httpx.Client(verify=verify, timeout=timeout, trust_env=False)
+
+
+def authorization(service: HttpService) -> dict[str, str]:
+    """Return the header that authenticates us, if the service is configured with credentials."""
+    if service.token:
+        return {"Authorization": f"Bearer {service.token.read()}"}
+    if service.password:
+        credentials = f"{service.username}:{service.password.read()}".encode()
+        return {"Authorization": f"Basic {base64.b64encode(credentials).decode()}"}
+    return {}
+
+
+def describe(error: Exception) -> str:
+    """Say why a request failed, without quoting a header."""
+    if isinstance(error, httpx.LocalProtocolError):
+        return "the token is not fit for an HTTP header"
+    return str(error) or type(error).__name__
 
 
 def fetch(session: httpx.Client, method: str, url: str, **options: Any) -> tuple[int, bytes]:

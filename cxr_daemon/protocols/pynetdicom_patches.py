@@ -85,19 +85,32 @@ def restart_idle_timer(association: Association) -> None:
 
 
 class Server(ThreadedAssociationServer):
-    """Hands each connection to a function, in a thread of its own, before any association is made for it."""
+    """A server that stops at once, and does not stall the process with garbage collections."""
 
     request_queue_size = 128
     daemon_threads = True
     on_connection: Callable[["Connection"], None]
 
     @classmethod
-    def listening(cls, entity: AE, address: tuple[str, int], on_connection: Callable[["Connection"], None]) -> "Server":
-        server = entity.make_server(address, server_class=cls, request_handler=Connection)
+    def bound(cls, entity: AE, address: tuple[str, int], **options: Any) -> "Server":
+        """Take the port. The options are those of `AE.make_server`."""
+        server = entity.make_server(address, server_class=cls, **options)
         assert isinstance(server, cls)
-        server.on_connection = on_connection
         entity._servers.append(server)  # `shutdown` expects to find it there
         return server
+
+    @classmethod
+    def listening(cls, entity: AE, address: tuple[str, int], on_connection: Callable[["Connection"], None]) -> "Server":
+        """Take the port, to hand each connection to a function before any association is made for it."""
+        server = cls.bound(entity, address, request_handler=Connection)
+        server.on_connection = on_connection
+        return server
+
+    def stop(self) -> None:
+        """End `serve_forever` and free the port. Associations that are open go on."""
+        with contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)  # type: ignore[union-attr]
+        self.shutdown()
 
     def service_actions(self) -> None:
         """Do nothing. pynetdicom runs a full garbage collection here, which would stall the images in work."""

@@ -1,0 +1,1 @@
+"""Finds and fetches studies in the archive: for catch-up, priors and pilots."""
