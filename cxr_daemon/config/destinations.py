@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from cxr_daemon.config.base import AeTitle, ClientTls, Host, Port, Secret, Section, Url
+from cxr_daemon.config.base import AeTitle, ClientTls, Host, HttpService, Port, Section
 from cxr_daemon.domain.identity import OrderContext, Priority
 from cxr_daemon.domain.messaging import Subject
 from cxr_daemon.domain.verdict import Outcome, Verdict
@@ -47,26 +47,14 @@ class TcpDestination(BaseDestination):
         return f"{self.host.lower()}:{self.port}"
 
 
-class HttpDestination(BaseDestination):
-    url: Url
-    """The service's base URL."""
-    username: str | None = None
-    """For Basic authentication."""
-    password: Secret | None = None
-    """For Basic authentication."""
-    token: Secret | None = None
-    """A bearer token, read again for each request."""
-
+class HttpDestination(HttpService, BaseDestination):
     @property
     def address(self) -> str:
         return self.url.rstrip("/")
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.tls and not self.url.startswith("https:"):
-            raise ValueError("'tls' needs an https URL")
-        if bool(self.username) != bool(self.password) or (self.username and self.token):
-            raise ValueError("give 'username' with 'password', or 'token'")
+    def _tls_needs_https(self) -> Self:
+        self.require_https_for(self.tls)
         return self
 
 

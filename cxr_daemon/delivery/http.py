@@ -73,17 +73,13 @@ class HttpSender:
         headers = {"Accept": accept} | ({"Content-Type": kind} if kind else {})
         try:
             self._session = self._session or http_client.client(destination.url, destination.tls, destination.timeout_s)
-            if destination.token:
-                headers["Authorization"] = f"Bearer {destination.token.read()}"
-            auth = (destination.username, destination.password.read()) if destination.password else None
+            headers |= http_client.authorization(destination)
             url = destination.url.rstrip("/") + path
-            status, answer = http_client.fetch(self._session, method, url, content=body, headers=headers, auth=auth)
-        except httpx.LocalProtocolError as error:  # its message would quote the header
-            raise DestinationUnavailable(f"{destination.url}: the token is not fit for an HTTP header") from error
-        except (httpx.ConnectError, httpx.ConnectTimeout, ConfigError) as error:
-            raise DestinationUnavailable(f"{destination.url}: {str(error) or type(error).__name__}") from error
+            status, answer = http_client.fetch(self._session, method, url, content=body, headers=headers)
+        except (httpx.LocalProtocolError, httpx.ConnectError, httpx.ConnectTimeout, ConfigError) as error:
+            raise DestinationUnavailable(f"{destination.url}: {http_client.describe(error)}") from error
         except httpx.HTTPError as error:
-            raise DeliveryError(f"{destination.url}: {str(error) or type(error).__name__}") from error
+            raise DeliveryError(f"{destination.url}: {http_client.describe(error)}") from error
         if 200 <= status < 300 or status in tolerated:
             return answer
         cause = f"{destination.url}: the receiver answered HTTP {status}"
