@@ -8,6 +8,7 @@ STAGE = Histogram("cxr_stage_seconds", "Time in each stage", ["stage"], buckets=
 IMAGES = Counter("cxr_images", "Images by outcome", ["outcome", "reason"])
 RESENDS = Counter("cxr_resends", "Images that had a result already")
 REFUSALS = Counter("cxr_refusals", "Associations and objects that the listener refused", ["reason"])
+DOUBTFUL_TEXT = Counter("cxr_undecodable_text", "Images whose names or other text may be garbled", ["caller"])
 DELIVERIES = Counter("cxr_deliveries", "Tries at delivery", ["destination", "result"])
 ERRORS = Counter("cxr_errors", "Failures inside the daemon", ["part"])
 
@@ -27,7 +28,7 @@ for _reason in (
     "too_large",
 ):
     REFUSALS.labels(_reason)
-for _part in ("store", "engine", "analysis", "job", "web"):
+for _part in ("store", "engine", "analysis", "job", "web", "archive", "alert"):
     ERRORS.labels(_part)
 for _reason in ("failed", "decoder_crash", "decoder_timeout", "file_error"):
     IMAGES.labels("not_analysed", _reason)

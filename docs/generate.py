@@ -11,8 +11,9 @@ from pathlib import Path
 from pydantic.fields import FieldInfo
 from pydicom.uid import UID
 
-from cxr_daemon.config import archive, base, destinations, settings
+from cxr_daemon.config import alerts, archive, base, destinations, settings
 from cxr_daemon.config.eligibility import Eligibility
+from cxr_daemon.config.stow import Stow
 from cxr_daemon.config.web import Oidc, Web
 from cxr_daemon.delivery.dicom import SOP_CLASSES
 from cxr_daemon.domain.records import Header, Report
@@ -23,6 +24,7 @@ from cxr_daemon.reporting import oru
 SECTIONS: dict[str, type[base.Section]] = {
     "Top level": settings.Config,
     "[listener]": settings.Listener,
+    "[stow]": Stow,
     "[limits]": settings.Limits,
     "[eligibility]": Eligibility,
     "[model]": settings.Model,
@@ -33,6 +35,9 @@ SECTIONS: dict[str, type[base.Section]] = {
     "[archive]": archive.BaseArchive,
     '[archive] with kind = "dicom"': archive.DicomArchive,
     '[archive] with kind = "dicomweb"': archive.DicomwebArchive,
+    "[alerts]": alerts.Alerts,
+    "[alerts.email]": alerts.Email,
+    "[alerts.webhook]": alerts.Webhook,
     "[[destinations]]": destinations.BaseDestination,
     'kind = "dicom"': destinations.DicomDestination,
     'kind = "dicomweb"': destinations.DicomwebDestination,

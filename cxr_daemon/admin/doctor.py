@@ -20,6 +20,7 @@ from cxr_daemon.errors import CxrError
 from cxr_daemon.imaging.decoders import DecoderPool
 from cxr_daemon.pipeline.models import load_models
 from cxr_daemon.protocols import tcp
+from cxr_daemon.retrieval.archive import Archive
 from cxr_daemon.store import statistics
 from cxr_daemon.store.database import SQLITE_FILE, Database
 from cxr_daemon.store.opening import format_note
@@ -63,6 +64,9 @@ def examine(config: Config) -> Iterator[Finding]:
             lambda: _port(config.listener.host, config.listener.port),
             "choose an address of this host and a port above 1023",
         )
+    if config.archive:
+        remedy = "check its address, and that it lets our AE title or credentials query and retrieve"
+        yield _check("archive", lambda: _archive(config), remedy)
     for name, error in probe_all(config).items():
         remedy = "check its address, port and firewall, and that it knows our AE title, address or credentials"
         yield Finding(f"destination {name}", error or "answers", remedy if error else None)
@@ -132,6 +136,12 @@ def _model(config: Config) -> str:
     return f"{live.bundle.id} runs on {live.engine.device}" + (
         "; this host has a GPU, which needs the GPU install" if unused else ""
     )
+
+
+def _archive(config: Config) -> str:
+    with Archive(config) as archive:
+        archive.studies_with_accession("CXRDOCTOR")
+        return f"it answers queries; images come by {archive.client.way_to_retrieve()}"
 
 
 def _port(host: str, port: int) -> str:

@@ -7,11 +7,11 @@ from typing import Annotated
 import typer
 
 from cxr_daemon import __version__
-from cxr_daemon.cli import analyze, operate, quality, run, site, status, users
+from cxr_daemon.cli import analyze, archive, operate, quality, run, site, status, users
 from cxr_daemon.errors import CxrError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for module in (run, analyze, status, operate, site, quality):
+for module in (run, analyze, status, operate, archive, site, quality):
     app.add_typer(module.app)
 app.add_typer(users.app, name="user")
 

@@ -52,6 +52,25 @@ def doctor(config: ConfigFile = DEFAULT_CONFIG) -> None:
 
 
 @app.command()
+def test_alerts(config: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Send a test alert by each way that [alerts] names."""
+    from cxr_daemon.admin.alerts.channels import Notice, channels
+
+    settings, failed = site_config(config), 0
+    if settings.alerts is None:
+        raise CxrError("this needs an [alerts] section in the configuration")
+    for name, send in channels(settings.alerts).items():
+        try:
+            send([Notice("test", "This is only a test.")])
+            print(f"ok    {name}")
+        except CxrError as error:
+            failed += 1
+            print(f"FAIL  {name}: {error}")
+    if failed:
+        raise CxrError("the test alert could not be sent by every way")
+
+
+@app.command()
 def backup(folder: Annotated[Path, typer.Argument(help="A new folder.")], config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Copy the database and the images, while running."""
     from cxr_daemon.admin.backup import back_up

@@ -1,5 +1,6 @@
 """The kinds of value that several sections use."""
 
+import contextlib
 import difflib
 import os
 import ssl
@@ -44,6 +45,16 @@ def _ae_title(value: str) -> str:
     return value
 
 
+def _character_set(name: str) -> str:
+    """Accept a defined term of DICOM, or a character set that Python knows and that holds ASCII as it is."""
+    from pydicom.charset import python_encoding
+
+    with contextlib.suppress(LookupError, UnicodeError):
+        if name == "ISO_IR 203" or b"A^1".decode(python_encoding.get(name, name)) == "A^1":
+            return name
+    raise ValueError(f"{name!r} is not a character set: give one such as 'ISO_IR 144', 'cp1251' or 'utf-8'")
+
+
 def _not_true_or_false(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("give a number")
@@ -52,6 +63,7 @@ def _not_true_or_false(value: Any) -> Any:
 
 FilePath = Annotated[Path, BeforeValidator(_beside_the_file)]
 AeTitle = Annotated[str, AfterValidator(_ae_title)]
+CharacterSet = Annotated[str, AfterValidator(_character_set)]
 Port = Annotated[int, Field(ge=1, le=65535), BeforeValidator(_not_true_or_false)]
 Host = Annotated[str, Field(pattern=r"^[\w.:%-]+$")]
 Url = Annotated[str, Field(pattern=r"^https?://[^\s/@]+(/\S*)?$")]

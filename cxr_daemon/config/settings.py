@@ -4,10 +4,23 @@ from typing import Literal, Self
 
 from pydantic import Field, IPvAnyNetwork, model_validator
 
+from cxr_daemon.config.alerts import Alerts
 from cxr_daemon.config.archive import ArchiveSettings
-from cxr_daemon.config.base import AeTitle, ClientTls, FilePath, Host, Port, Secret, Section, ServerTls, Url
+from cxr_daemon.config.base import (
+    AeTitle,
+    CharacterSet,
+    ClientTls,
+    FilePath,
+    Host,
+    Port,
+    Secret,
+    Section,
+    ServerTls,
+    Url,
+)
 from cxr_daemon.config.destinations import Destination
 from cxr_daemon.config.eligibility import Eligibility
+from cxr_daemon.config.stow import Stow
 from cxr_daemon.config.web import Web
 from cxr_daemon.domain.pictures import MAX_PIXELS
 
@@ -23,6 +36,8 @@ class Listener(Section):
     """The calling AE titles that get in."""
     caller_addresses: dict[AeTitle, list[IPvAnyNetwork]] = {}
     """Ties callers to addresses or networks: `{ PACS = ["192.0.2.0/24"] }`."""
+    caller_character_sets: dict[AeTitle, CharacterSet] = {}
+    """The real character set of callers whose headers declare none, or a wrong one: `{ ROOM1 = "cp1251" }`."""
     idle_timeout_s: float = Field(30, gt=0)
     """An association that is silent for this long is ended."""
     tls: ServerTls | None = None
@@ -113,6 +128,8 @@ class Config(Section):
     """The least severe events to log."""
     listener: Listener
     """The DICOM port."""
+    stow: Stow | None = None
+    """The port for STOW-RS."""
     limits: Limits = Limits()
     """What is refused."""
     eligibility: Eligibility = Eligibility()
@@ -125,6 +142,8 @@ class Config(Section):
     """The worklist, API, probes and metrics."""
     archive: ArchiveSettings | None = None
     """Where catch-up, priors and pilots look for studies."""
+    alerts: Alerts | None = None
+    """Alerts by e-mail and webhook."""
     destinations: list[Destination] = []
     """Where results go."""
 
@@ -134,8 +153,11 @@ class Config(Section):
         if twice := {name for name in names if names.count(name) > 1}:
             raise ValueError(f"two destinations are named {min(twice)!r}")
         named = {caller for destination in self.destinations for caller in destination.callers or ()}
+        named |= set(self.listener.caller_character_sets)
         if self.archive:
             named.discard(self.archive.caller_name)
+        if self.stow:
+            named.discard(self.stow.caller)
         if strangers := (named | set(self.listener.caller_addresses)) - set(self.listener.allowed_callers):
             raise ValueError(f"the caller {min(strangers)!r} is not in listener.allowed_callers")
         return self

@@ -33,7 +33,7 @@ def render(path: Path, side: int, max_pixels: int) -> DecodedImage:
     except Exception as error:  # every codec has errors of its own
         if isinstance(error, OSError) and error.errno:
             raise UnusableImage("file_error", f"the file cannot be read: {error.strerror}") from error
-        raise UnusableImage("undecodable", f"the pixel data is damaged ({type(error).__name__})") from error
+        raise UnusableImage("undecodable", "the pixel data is damaged") from error
 
 
 def _render_dicom(path: Path, side: int, max_pixels: int) -> DecodedImage:

@@ -27,39 +27,47 @@ def file_start(meta: FileMetaDataset) -> bytes:
 
 
 class Incoming(DataSetSink):
-    """Takes the place of pynetdicom's buffer for a data set, and writes straight to a file.
+    """Writes an object straight to a file in the spool, which `finish` removes unless `keep` was called.
 
-    Trouble is kept for the C-STORE response, which can go only when the sender has finished.
+    With the `meta` of a C-STORE request it takes a data set, and without it a whole DICOM file. `on_whole` hears of the
+    file just before it is synced. Trouble is kept for the answer, which can go only when the sender has finished.
     """
 
-    def __init__(self, spool: Spool, limits: Limits, meta: FileMetaDataset, on_whole: Callable[[Path], None]) -> None:
+    def __init__(
+        self,
+        spool: Spool,
+        limits: Limits,
+        meta: FileMetaDataset | None = None,
+        on_whole: Callable[[Path], None] = lambda _: None,
+    ) -> None:
         super().__init__()
         self.name: str | None = None
         self.trouble: str | None = None
         self.size = 0
-        self._spool, self._on_whole, self._kept = spool, on_whole, False
-        self._room = limits.max_object_mb << 20 if meta.MediaStorageSOPClassUID in RADIOGRAPHS else HEADER_BYTES
+        self.uids = ("", "")
+        """The class and the instance, according to the request."""
+        self._spool, self._on_whole = spool, on_whole
         self._file: BinaryIO | None = None
-        try:
-            self.name = spool.new_name()
-            if spool.free_bytes() < limits.disk_floor:
-                self.trouble = f"less than {limits.min_free_disk_mb} MB of disk is free"
-                return
-            self._file = spool.path(self.name).open("x+b")
-            self._file.write(file_start(meta))
-        except OSError as error:
-            self._note(error)
+        self._is_kept = False
+        self._max_size = limits.max_object_mb << 20
+        start = b""
+        if meta:
+            start = file_start(meta)
+            self.uids = str(meta.MediaStorageSOPClassUID), str(meta.MediaStorageSOPInstanceUID)
+            if meta.MediaStorageSOPClassUID not in RADIOGRAPHS:
+                self._max_size = HEADER_BYTES
+        self._open(start, limits)
 
     @property
     def too_large(self) -> bool:
-        return self.size > self._room
+        return self.size > self._max_size
 
     def write(self, data: Any) -> int:
         if self._file and not self.trouble and not self.too_large:
             try:
                 self._file.write(data)
             except OSError as error:
-                self._note(error)
+                self._note_trouble(error)
         self.size += len(data)
         return len(data)
 
@@ -69,6 +77,7 @@ class Incoming(DataSetSink):
         return self._file
 
     def make_durable(self) -> str:
+        """Sync the file, and return its name in the spool."""
         assert self._file and self.name
         self._file.flush()
         self._on_whole(self._spool.path(self.name))
@@ -77,17 +86,28 @@ class Incoming(DataSetSink):
         return self.name
 
     def keep(self) -> None:
-        """From here on a row may name the file, even if the commit seems to fail."""
-        self._kept = True
+        """Keep the file for good: from here on a row may name it, even if the commit seems to fail."""
+        self._is_kept = True
 
     def finish(self) -> None:
         if self._file:
             with contextlib.suppress(OSError):
                 self._file.close()
-        if not self._kept:
+        if not self._is_kept:
             self._spool.remove(self.name)
 
-    def _note(self, error: OSError) -> None:
+    def _open(self, start: bytes, limits: Limits) -> None:
+        try:
+            self.name = self._spool.new_name()
+            if self._spool.free_bytes() < limits.disk_floor:
+                self.trouble = f"less than {limits.min_free_disk_mb} MB of disk is free"
+                return
+            self._file = self._spool.path(self.name).open("x+b")
+            self._file.write(start)
+        except OSError as error:
+            self._note_trouble(error)
+
+    def _note_trouble(self, error: OSError) -> None:
         self.trouble = f"cannot write the image: {error.strerror}"
 
 

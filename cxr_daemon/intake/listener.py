@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import structlog
+from pydicom.dataset import Dataset
 from pynetdicom import evt
 from pynetdicom.association import Association
 from pynetdicom.pdu_primitives import SOPClassCommonExtendedNegotiation
@@ -19,7 +20,7 @@ from cxr_daemon.config.settings import Config
 from cxr_daemon.errors import ConfigError
 from cxr_daemon.intake import contexts
 from cxr_daemon.intake.incoming import Incoming, Transfers
-from cxr_daemon.intake.receiver import receive, refuse
+from cxr_daemon.intake.receiver import Receipt, Sender, receive, refuse
 from cxr_daemon.intake.waiting import REQUEST_TIMEOUT, WaitingConnections, open_stream
 from cxr_daemon.protocols import associations, pynetdicom_patches
 from cxr_daemon.store.database import Database
@@ -148,17 +149,24 @@ class Listener:
             self._admitted[association] = transfers
         return None
 
-    def _on_store(self, event: evt.Event, transfers: Transfers) -> Any:
+    def _on_store(self, event: evt.Event, transfers: Transfers) -> Dataset:
         request: Any = event.request
         incoming, caller = request.DataSet, event.assoc.requestor.ae_title
         if not isinstance(incoming, Incoming):
-            return refuse("unreadable", "the request has no data set", caller)
+            return _status(refuse("unreadable", "the request has no data set", caller))
         try:
-            uids = str(request.AffectedSOPClassUID), str(request.AffectedSOPInstanceUID)
-            return receive(self._database, self._config(), incoming, caller, uids)
+            return _status(receive(self._database, self._config(), incoming, Sender(caller)))
         finally:
             transfers.finish(incoming)
             pynetdicom_patches.restart_idle_timer(event.assoc)
+
+
+def _status(receipt: Receipt) -> Dataset:
+    status = Dataset()
+    status.Status = receipt.status
+    if receipt.reason:
+        status.ErrorComment = receipt.reason.encode("ascii", "replace").decode()[:64]
+    return status
 
 
 def _log_refusal(kind: str, reason: str, address: str, **fields: object) -> None:

@@ -5,9 +5,15 @@ from collections.abc import Callable
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
+_DICOM = b"application/dicom"
+
 
 class MalformedBody(ValueError):
     """The body is not what its content type says, or it ends too early."""
+
+    def __init__(self, reason: str, http_status: int = 400) -> None:
+        super().__init__(reason)
+        self.http_status = http_status
 
 
 class PartReader:
@@ -22,7 +28,9 @@ class PartReader:
     ) -> None:
         kind, options = parse_options_header(content_type)
         if kind.lower() != b"multipart/related" or not options.get(b"boundary"):
-            raise MalformedBody("the content type is not multipart/related with a boundary")
+            raise MalformedBody("the content type is not multipart/related with a boundary", 415)
+        if options.get(b"type", _DICOM).lower() != _DICOM:
+            raise MalformedBody("the parts are not of the type application/dicom", 415)
         self._is_whole = False
 
         def on_data(data: bytes, start: int, stop: int) -> None:

@@ -189,7 +189,9 @@ class _PatchedSocket(AssociationSocket):
         self.fault = cause
         self.event_queue.put(_INVALID_PDU)
 
-    def __del__(self) -> None:
+    def _shutdown_socket(self) -> None:
+        """Close the socket even if the peer has reset the connection, where pynetdicom leaves it open."""
+        super()._shutdown_socket()
         if self.socket:
             self.socket.close()
 

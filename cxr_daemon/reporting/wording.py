@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from cxr_daemon.domain.findings import CATALOGUE, Code, Finding, FindingName, Region, Side, Zone
-from cxr_daemon.domain.records import Report, Withdrawal
+from cxr_daemon.domain.records import Prior, Report, Withdrawal
 from cxr_daemon.domain.verdict import Outcome, Verdict
 
 LOCAL = "99CXRD"
@@ -51,6 +51,8 @@ WITHDRAWALS = {
     Withdrawal.BY_OPERATOR: "An administrator has withdrawn it.",
     Withdrawal.DISPUTED: "Its image came back under an identity that had been corrected.",
 }
+
+_CHANGES = {False: "is new", True: "was there before", None: "was not looked for then"}
 
 NOTICE = "Machine-made and unverified; not a diagnosis. For research and evaluation; not a cleared medical device."
 
@@ -134,6 +136,19 @@ def not_looked_for(reported: Iterable[FindingName]) -> str:
     return ""
 
 
+def comparison(verdict: Verdict, prior: Prior | None) -> str:
+    """Say in a sentence which of a flag's findings are new since the previous frontal. It is empty without one."""
+    if prior is None or verdict.outcome != Outcome.FLAGGED:
+        return ""
+    day = prior.study_date
+    changes = [
+        f"{CATALOGUE[finding.name].words} {_CHANGES[prior.findings.get(finding.name)]}"
+        for finding in verdict.flagged_findings
+    ]
+    told = "; ".join(changes) or "the flag names no finding to compare"
+    return f"Compared by machine with the frontal of {day[:4]}-{day[4:6]}-{day[6:]}: {told}."
+
+
 def summary(verdict: Verdict) -> tuple[str, str, str]:
     """Give the outcome, the score and the detail, for a table."""
     if verdict.score is None:
@@ -168,6 +183,7 @@ def _details(report: Report) -> list[str]:
         caution = "Chest X-ray findings are not specific to a cause."
     return [
         f"Abnormality score {verdict.score:.3f}, threshold {verdict.threshold:.3f}, model {verdict.model}.",
+        comparison(verdict, report.prior),
         not_looked_for(finding.name for finding in verdict.findings),
         caution,
     ]

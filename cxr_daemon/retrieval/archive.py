@@ -19,7 +19,6 @@ from cxr_daemon.intake.eligibility import RADIOGRAPHS, may_be_for_us
 from cxr_daemon.intake.header import header_of, text_of
 from cxr_daemon.retrieval.client import Answers, Client, Keys, Level, OnFile, RetrievalFailed, Scratch
 from cxr_daemon.retrieval.day_search import DaySearch
-from cxr_daemon.retrieval.dicomweb import DicomwebClient
 from cxr_daemon.retrieval.dimse import RETRIEVED_CLASSES, DimseClient
 
 # The keys that every archive must return (PS3.4 C.6.2.1), and those that it may lack or even refuse.
@@ -49,12 +48,16 @@ class ArchivedStudy:
     @property
     def started(self) -> datetime | None:
         """The study's date and time, in the archive's zone. Without a time it is the end of that day."""
-        if not self.header.study_date:
-            return None
-        clock = time.max
-        if self.header.study_time:
-            clock = time.fromisoformat(self.header.study_time)
-        return datetime.combine(date.fromisoformat(self.header.study_date), clock)
+        return start_of(self.header, unknown_time=time.max)
+
+
+def start_of(header: Header, unknown_time: time) -> datetime | None:
+    if not header.study_date:
+        return None
+    clock = unknown_time
+    if header.study_time:
+        clock = time.fromisoformat(header.study_time)
+    return datetime.combine(date.fromisoformat(header.study_date), clock)
 
 
 class Archive:
@@ -67,6 +70,8 @@ class Archive:
         if isinstance(config.archive, DicomArchive):
             self.client = DimseClient(config.archive, config.listener)
         else:
+            from cxr_daemon.retrieval.dicomweb import DicomwebClient  # httpx loads only where it is needed
+
             self.client = DicomwebClient(config.archive)
         self._config = config
         self._refusing_optional_keys: set[Level] = set()
@@ -96,15 +101,18 @@ class Archive:
         recent = [study for study in found.values() if (study.started or start) >= start]
         return sorted(recent, key=lambda study: study.started or start, reverse=True), is_complete
 
+    def may_have_radiographs(self, study: ArchivedStudy) -> bool:
+        """Tell by the study's modalities, without a further query."""
+        return any(may_be_for_us(Header(modality=each), self._config.eligibility) for each in study.modalities or [""])
+
     def radiographs(self, study: ArchivedStudy, with_notes: bool = False) -> list[Header]:
         """List a study's objects that may be chest radiographs and, if asked, the key object notes beside them.
 
         An entry without a SOP Instance UID stands for a whole series, whose images the archive does not list.
         """
-        rules = self._config.eligibility
-        if study.modalities and not any(may_be_for_us(Header(modality=each), rules) for each in study.modalities):
+        if not self.may_have_radiographs(study):
             return []
-        study_uid = study.header.study_uid
+        study_uid, rules = study.header.study_uid, self._config.eligibility
         answers = self._find("SERIES", {"StudyInstanceUID": study_uid})
         listed = [
             replace(header_of(match), study_uid=study_uid, sop_instance_uid="", sop_class_uid="")

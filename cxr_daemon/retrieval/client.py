@@ -43,6 +43,9 @@ class Client(Protocol):
     def retrieve(self, level: Level, keys: Keys, scratch: "Scratch", on_file: OnFile) -> None:
         """Retrieve the series or image that these UIDs name."""
 
+    def way_to_retrieve(self) -> str:
+        """Name the service by which images come, for an administrator."""
+
     def close(self) -> None: ...
 
 

@@ -79,6 +79,9 @@ class DicomwebClient:
         if not downloads:
             raise RetrievalFailed("the archive reported success, but sent us nothing")
 
+    def way_to_retrieve(self) -> str:
+        return "WADO-RS"
+
     def close(self) -> None:
         self._session.close()
 

@@ -86,6 +86,15 @@ class DimseClient:
         if status != _SUCCESS:
             raise RetrievalFailed(f"C-MOVE to {destination} ended with status {status:04X}")
 
+    def way_to_retrieve(self) -> str:
+        if self._accepts(GET) and not self._settings.move_port:
+            return "C-GET"
+        if not self._accepts(MOVE):
+            raise self._unavailable("it does not offer C-MOVE")
+        if self._settings.move_port:
+            return f"C-MOVE to {self._settings.move_ae_title}"
+        return "C-MOVE to the listener, which serves only catch-up: set archive.move_port for priors and pilots"
+
     def close(self) -> None:
         association, self._association = self._association, None
         if association:

@@ -7,11 +7,12 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import structlog
 
 from cxr_daemon import __version__
+from cxr_daemon.admin.alerts import notifier
 from cxr_daemon.admin.scheduler import scheduled
 from cxr_daemon.config.settings import Config
 from cxr_daemon.delivery.dispatcher import Dispatcher
@@ -21,10 +22,14 @@ from cxr_daemon.intake.listener import Listener
 from cxr_daemon.pipeline.models import Models, load_models
 from cxr_daemon.pipeline.warm_up import warm_up
 from cxr_daemon.pipeline.worker import Worker
+from cxr_daemon.retrieval.background import ArchiveWork
 from cxr_daemon.runtime.threads import WatchedThreads
 from cxr_daemon.store.leases import RENEW_EVERY, Leases
 from cxr_daemon.store.opening import exclusive, open_store
 from cxr_daemon.workflow.messenger import Messenger
+
+if TYPE_CHECKING:
+    from cxr_daemon.intake.stow import StowServer
 
 log = structlog.get_logger()
 
@@ -36,6 +41,7 @@ FIXED_AT_START = (
     "listener.host",
     "listener.port",
     "model.workers",
+    "stow",
     "web",
 )
 DRAIN = 10.0
@@ -50,6 +56,7 @@ class Daemon:
         self._threads = WatchedThreads(on_failure)
         self._stop_work, self._stop_all = threading.Event(), threading.Event()
         self._listener: Listener | None = None
+        self._stow: StowServer | None = None
         self._models: Models | None = None
         self._dispatchers: list[Dispatcher] = []
         self._workers: list[Worker] = []
@@ -104,6 +111,11 @@ class Daemon:
             self._listener = stack.enter_context(
                 contextlib.closing(Listener(self._database, self._spool, lambda: self.config, self._look_ahead))
             )
+        if "listen" in config.roles and config.stow:
+            from cxr_daemon.intake.stow import StowServer
+
+            self._stow = StowServer(self._database, self._spool, lambda: self.config, config.stow)
+            stack.callback(self._stow.close)
         if config.web:
             from cxr_daemon.web.server import WebServer
 
@@ -151,6 +163,14 @@ class Daemon:
             self._threads.start(f"worker {number}", worker.run)
         if self._listener:
             self._threads.start("listener", self._listener.run)
+            archive = ArchiveWork(self._spool, lambda: self._messenger, self._stop_work)
+            self._threads.start("catch-up", archive.run_catch_up)
+            self._threads.start("priors", archive.run_priors)
+        if self._stow:
+            self._threads.start("stow", self._stow.run)
+        self._threads.start(
+            "alerts", lambda: notifier.watch(self._database, self._spool, lambda: self.config, self._stop_work)
+        )
         self._ready = True
         if self.config.web:
             self._threads.start("web", self._web.run)
@@ -178,6 +198,8 @@ class Daemon:
 
     def _drain(self) -> None:
         self._ready = False
+        if self._stow:
+            self._stow.stop()
         if self._listener:
             self._listener.stop(DRAIN)
         self._stop_work.set()

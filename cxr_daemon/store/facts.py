@@ -26,6 +26,16 @@ def put(database: Database, kind: str, subject: str, value: Any) -> None:
         upsert(transaction, facts, {"kind": kind, "subject": subject, "at": NOW, "value": value})
 
 
+def get(database: Database, kind: str, subject: str) -> Any:
+    """Return one value, or None."""
+    return database.value(sa.select(facts.c.value).where(facts.c.kind == kind, facts.c.subject == subject))
+
+
+def expire(database: Database, kind: str, seconds: float) -> None:
+    """Remove the values of one kind that were last put more than so long ago."""
+    database.change(facts.delete().where(facts.c.kind == kind, facts.c.at < NOW - seconds))
+
+
 def of_kind(database: Database, kind: str) -> dict[str, Any]:
     """Return the values of one kind, by subject."""
     query = sa.select(facts.c.subject, facts.c.value).where(facts.c.kind == kind).order_by(facts.c.subject)

@@ -15,12 +15,13 @@ from pathlib import Path
 import numpy as np
 import psutil
 from pydicom import uid
-from pynetdicom import AE, build_context
+from pynetdicom import AE, build_context, evt
 
 from cxr_daemon.demo import samples
 from cxr_daemon.imaging import load_picture
 from cxr_daemon.imaging.decoders import DecoderPool
 from cxr_daemon.inference import DEFAULT_BUNDLE
+from cxr_daemon.protocols import pynetdicom_patches
 from tests.support.images import changed, image, saved
 from tests.support.needs import run
 from tests.support.site import dicom, mllp, orus
@@ -30,9 +31,9 @@ CR = uid.ComputedRadiographyImageStorage
 
 
 def associate(site, *contexts, caller="PACS", called="CXRAI"):
-    return AE(caller).associate(
-        "127.0.0.1", site.port, list(contexts) or [build_context(CR, uid.ExplicitVRLittleEndian)], called
-    )
+    proposed = list(contexts) or [build_context(CR, uid.ExplicitVRLittleEndian)]
+    handlers = [(evt.EVT_CONN_OPEN, lambda event: pynetdicom_patches.patch(event.assoc, 30))]
+    return AE(caller).associate("127.0.0.1", site.port, proposed, called, evt_handlers=handlers)
 
 
 def spooled(site):

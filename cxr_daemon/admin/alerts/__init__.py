@@ -1,0 +1,1 @@
+"""Alerts by e-mail and webhook. Each is sent once, and again when it is over."""
