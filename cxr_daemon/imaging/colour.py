@@ -18,7 +18,7 @@ _LEAST_COLOUR = 9
 
 # The shares of coloured pixels that pass. A side marker or a caption lies at the edge, and a finding's outline within.
 _MOST_COLOURED = 0.03
-_MOST_COLOURED_WITHIN = 0.0015
+_MOST_COLOURED_WITHIN = 0.0004
 _EDGE = 0.15
 
 

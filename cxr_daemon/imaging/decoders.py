@@ -6,6 +6,7 @@ import queue
 import subprocess
 import sys
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from multiprocessing import Pipe
 from pathlib import Path
 
@@ -17,38 +18,52 @@ from cxr_daemon.imaging import SIDE
 START_TIMEOUT = 60
 
 
-class _Decoder:
+@dataclass(frozen=True)
+class DecodeRequest:
+    path: Path
+    side: int
+    max_pixels: int
+    timeout: float
+
+
+class _DecoderProcess:
+    """One child process, which decodes one file at a time."""
+
     def __init__(self) -> None:
-        self._connection, theirs = Pipe()
-        with theirs:
+        self._connection, childs_end = Pipe()
+        with childs_end:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "cxr_daemon.imaging.decoder_process", str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
+                [sys.executable, "-P", "-m", "cxr_daemon.imaging.decoder_process", str(childs_end.fileno())],
+                pass_fds=[childs_end.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
                 start_new_session=True,  # Ctrl-C is for the parent, which drains first
             )
-        self._ready = False
+        self._is_ready = False
 
     def wait_until_ready(self) -> None:
+        if self._is_ready:
+            return
         try:
-            self._ready = self._ready or self._answer(START_TIMEOUT) == "ready"
+            self._receive(START_TIMEOUT)
         except (EOFError, OSError) as error:
             raise CxrError(f"a decoder process did not start (exit status {self._process.poll()})") from error
+        self._is_ready = True
 
-    def ask(self, request: tuple[object, ...], timeout: float) -> DecodedImage | UnusableImage:
+    def decode(self, request: DecodeRequest) -> DecodedImage | UnusableImage:
+        """Return the process's answer. A hang raises TimeoutError, and a crash EOFError or ConnectionError."""
         self.wait_until_ready()
-        self._connection.send((*request, timeout))
-        return self._answer(timeout)  # type: ignore[return-value]
+        self._connection.send(request)
+        return self._receive(request.timeout)  # type: ignore[return-value]
 
     def close(self) -> None:
         self._process.kill()
         self._process.wait()
         self._connection.close()
 
-    def _answer(self, timeout: float) -> object:
+    def _receive(self, timeout: float) -> object:
         if not self._connection.poll(timeout):
             raise TimeoutError
         return self._connection.recv()
@@ -59,23 +74,26 @@ class DecoderPool:
 
     def __init__(self, size: int, timeout: float = 20, eager: int = 2) -> None:
         self.max_pixels, self.timeout = MAX_PIXELS, timeout
-        self._helper = ThreadPoolExecutor(1)
-        self._ahead: tuple[Path, Future[DecodedImage]] | None = None
-        self._idle: queue.LifoQueue[_Decoder | None] = queue.LifoQueue()
-        for remaining in range(size, 0, -1):
-            self._idle.put(_Decoder() if remaining <= eager else None)
+        self._look_ahead_thread = ThreadPoolExecutor(1)
+        self._look_ahead: tuple[Path, Future[DecodedImage]] | None = None
+        # None stands for a process that has not been started. Those that have lie on top, and are used first.
+        self._idle: queue.LifoQueue[_DecoderProcess | None] = queue.LifoQueue()
+        for _ in range(size - eager):
+            self._idle.put(None)
+        for _ in range(min(eager, size)):
+            self._idle.put(_DecoderProcess())
 
     def set_limits(self, max_pixels: int, timeout: float) -> None:
         self.max_pixels, self.timeout = max_pixels, timeout
 
     def wait_until_ready(self) -> None:
-        for decoder in filter(None, self._idle.queue):
-            decoder.wait_until_ready()
+        for process in filter(None, self._idle.queue):
+            process.wait_until_ready()
 
     def begin(self, path: Path) -> None:
-        """Start on a file that `load` is about to be asked for. Only the latest is kept."""
-        if self._ahead is None or self._ahead[1].done():
-            self._ahead = path, self._helper.submit(self._load, path, SIDE)
+        """Start on a file that `decode` is about to be asked for, unless an earlier one is still in work."""
+        if self._look_ahead is None or self._look_ahead[1].done():
+            self._look_ahead = path, self._look_ahead_thread.submit(self._decode, path, SIDE)
 
     def load(self, path: Path, side: int = SIDE) -> Picture:
         """Render a file, or raise UnusableImage."""
@@ -83,16 +101,24 @@ class DecoderPool:
 
     def decode(self, path: Path, side: int = SIDE) -> DecodedImage:
         """Render a file and take its fingerprint, or raise UnusableImage."""
-        if (ahead := self._ahead) and (ahead[0], SIDE) == (path, side):
-            self._ahead = None
-            return ahead[1].result()
-        return self._load(path, side)
+        begun = self._look_ahead
+        if begun and begun[0] == path and side == SIDE:
+            self._look_ahead = None
+            return begun[1].result()
+        return self._decode(path, side)
 
-    def _load(self, path: Path, side: int) -> DecodedImage:
-        """A failure gets a second try, as the process may be at fault."""
+    def close(self) -> None:
+        self._look_ahead_thread.shutdown(wait=False)
+        with contextlib.suppress(queue.Empty):
+            while True:
+                if process := self._idle.get_nowait():
+                    process.close()
+
+    def _decode(self, path: Path, side: int) -> DecodedImage:
+        """Decode in a process. A crash or a hang gets a second try, as the process may be at fault."""
         for _ in range(2):
             try:
-                answer = self._ask((path, side, self.max_pixels))
+                answer = self._in_a_process(DecodeRequest(path, side, self.max_pixels, self.timeout))
                 break
             except TimeoutError:
                 answer = UnusableImage("decoder_timeout", f"decoding took more than {self.timeout:g} s")
@@ -102,22 +128,17 @@ class DecoderPool:
             raise answer
         return answer
 
-    def close(self) -> None:
-        self._helper.shutdown(wait=False)
-        with contextlib.suppress(queue.Empty):
-            while True:
-                if decoder := self._idle.get_nowait():
-                    decoder.close()
-
-    def _ask(self, request: tuple[object, ...]) -> DecodedImage | UnusableImage:
-        decoder = self._idle.get()
+    def _in_a_process(self, request: DecodeRequest) -> DecodedImage | UnusableImage:
+        """Borrow a process for one request. One that fails is ended, and leaves its place to a new one."""
+        process = self._idle.get()
         try:
-            decoder = decoder or _Decoder()
-            return decoder.ask(request, self.timeout)
+            if process is None:
+                process = _DecoderProcess()
+            return process.decode(request)
         except BaseException:
-            if decoder:
-                decoder.close()
-            decoder = None
+            if process:
+                process.close()
+            process = None
             raise
         finally:
-            self._idle.put(decoder)
+            self._idle.put(process)

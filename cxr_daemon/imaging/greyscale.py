@@ -39,7 +39,7 @@ def stretch(stored: NDArray[Any]) -> Picture:
     """Show values that come with no header: on the scale of 8, 10, 12, 14 or 16 bits if they fill much of it."""
     values, anatomy = stored.astype(np.float32), _anatomy(stored, np.zeros(stored.shape, bool))
     bits = max(int(stored.max()).bit_length(), 8)
-    shown = values / ((1 << (bits + bits % 2)) - 1)
+    shown: Values = values / ((1 << (bits + bits % 2)) - 1)
     if np.ptp(np.percentile(shown[anatomy], (2, 98))) < 0.4:
         shown = _apply_own_range(values, anatomy)
     return _to_picture(shown)

@@ -21,7 +21,9 @@ END_OF_IMAGE = b"\xff\xd9"
 
 _FRAME_MARKERS = {*range(0xC0, 0xD0), 0xF7} - {0xC4, 0xC8, 0xCC}
 _BASELINE, _EXTENDED, _PROGRESSIVE, _LOSSLESS, _JPEG_LS = 0xC0, 0xC1, 0xC2, 0xC3, 0xF7
-_START_OF_SCAN, _RESTART_INTERVAL = 0xDA, 0xDD
+_START_OF_SCAN, _RESTART_INTERVAL, _HUFFMAN_TABLES = 0xDA, 0xDD, 0xC4
+_FIRST_AC_TABLE = 0x10
+_HOLE = bytes(128)
 _RESTART_MARKER = re.compile(rb"\xff[\xd0-\xd7]")
 _END_OF_CODED_DATA = re.compile(rb"\xff[\xd0-\xd7\xc4\xda]")  # a restart, or the next scan or its table
 _BLOCK = 8
@@ -45,10 +47,13 @@ class JpegHeader:
     restarts: int | None
     """How many restart markers the scan must hold, if it has any."""
     has_one_scan: bool
+    zeros_are_a_hole: bool
+    """False if a long run of zero bytes can be a flat area, as it can if zero bits code the end of a block."""
 
 
 def read_jpeg_header(data: bytes) -> JpegHeader:
     segments: dict[int, int] = {}
+    shortest_codes: dict[int, int] = {}
     offset = 2
     while _START_OF_SCAN not in segments:
         offset = data.find(b"\xff", offset)
@@ -57,8 +62,11 @@ def read_jpeg_header(data: bytes) -> JpegHeader:
         if data[offset + 1] in (0, 0xFF):
             offset += 1
         else:
-            segments[data[offset + 1]] = offset + 4
-            offset += 2 + int.from_bytes(data[offset + 2 : offset + 4])
+            marker, end = data[offset + 1], offset + 2 + int.from_bytes(data[offset + 2 : offset + 4])
+            segments[marker] = offset + 4
+            if marker == _HUFFMAN_TABLES:
+                shortest_codes |= _symbols_of_shortest_codes(data[offset + 4 : end])
+            offset = end
     process = min(_FRAME_MARKERS & segments.keys())
     start = segments[process]
     precision, rows, columns, components = struct.unpack_from(">BHHB", data, start)
@@ -69,7 +77,17 @@ def read_jpeg_header(data: bytes) -> JpegHeader:
         if interval:
             units = _count_units(process, (rows, columns), data[start + 7 : start + 6 + 3 * components : 3])
             restarts = (units - 1) // interval
-    return JpegHeader(process, precision, (rows, columns), components, start + 1, offset, restarts, has_one_scan)
+    return JpegHeader(
+        process=process,
+        precision=precision,
+        shape=(rows, columns),
+        components=components,
+        rows_offset=start + 1,
+        scan_offset=offset,
+        restarts=restarts,
+        has_one_scan=has_one_scan,
+        zeros_are_a_hole=process in (_BASELINE, _EXTENDED) and bool(shortest_codes.get(_FIRST_AC_TABLE)),
+    )
 
 
 def decode_jpeg(data: bytes, shape: Shape) -> Frame:
@@ -81,6 +99,8 @@ def decode_jpeg(data: bytes, shape: Shape) -> Frame:
         raise cut_short()
     if header.process == _JPEG_LS:
         return Frame(imagecodecs.jpegls_decode(data), header.precision)  # CharLS reports damage by itself
+    if header.zeros_are_a_hole and _HOLE in data[header.scan_offset : end].rstrip(b"\0"):
+        raise damaged()
     colours = "RGB" if header.components == 3 else None
 
     def with_libjpeg(stream: bytes) -> NDArray[Any]:
@@ -96,6 +116,15 @@ def decode_jpeg(data: bytes, shape: Shape) -> Frame:
         # This decoder takes the oversized Huffman tables that some vendors write.
         values = _decode_and_examine(data[:end], header, imagecodecs.ljpeg_decode)
     return Frame(values, header.precision)
+
+
+def _symbols_of_shortest_codes(segment: bytes) -> dict[int, int]:
+    """Return, for each Huffman table in a segment, what its code of only zero bits stands for."""
+    symbols = {}
+    while len(segment) > 17:
+        symbols[segment[0]] = segment[17]
+        segment = segment[17 + sum(segment[1:17]) :]
+    return symbols
 
 
 def _count_units(process: int, shape: Shape, sampling: bytes) -> int:

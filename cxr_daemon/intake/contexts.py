@@ -29,7 +29,7 @@ LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless, ui
 
 
 def accepted(proposed: Iterable[PresentationContext]) -> list[PresentationContext]:
-    """Our side of a negotiation, made from the caller's.
+    """Return our side of a negotiation, made from the caller's.
 
     Lossless syntaxes come first, in the caller's order, so it need not transcode and is never asked to lose
     detail. Classes that we only ignore are taken in any syntax, so that a PACS can route whole studies.
@@ -51,15 +51,16 @@ def refusal(proposed: list[PresentationContext], agreed: list[PresentationContex
 
 @functools.lru_cache(32)
 def _accepted(proposed: tuple[tuple[uid.UID | None, tuple[uid.UID, ...]], ...]) -> list[PresentationContext]:
-    offers: dict[uid.UID, dict[uid.UID, None]] = {}
+    offers: dict[uid.UID, list[uid.UID]] = {}
     for sop_class, syntaxes in proposed:
         if sop_class and (sop_class == VERIFICATION or is_storage(sop_class)):
-            usable = [syntax for syntax in syntaxes if _usable(sop_class, syntax)]
-            offers.setdefault(sop_class, {}).update(dict.fromkeys(usable))
-    return [
-        build_context(sop_class, sorted(syntaxes, key=lambda syntax: syntax not in LOSSLESS) or [LOSSLESS[0]])
-        for sop_class, syntaxes in offers.items()
-    ]
+            offers.setdefault(sop_class, []).extend(syntax for syntax in syntaxes if _is_usable(sop_class, syntax))
+    ours = []
+    for sop_class, usable in offers.items():
+        lossless_first = sorted(dict.fromkeys(usable), key=lambda syntax: syntax not in LOSSLESS)
+        # With no usable syntax the class is still listed, so that the caller learns that the syntax is at fault.
+        ours.append(build_context(sop_class, list(lossless_first or LOSSLESS[:1])))
+    return ours
 
 
 def is_storage(sop_class: uid.UID) -> bool:
@@ -68,10 +69,12 @@ def is_storage(sop_class: uid.UID) -> bool:
 
 @functools.lru_cache(512)
 def is_unlisted(sop_class: uid.UID) -> bool:
-    """A vendor's own class, or a retired or new storage class: pynetdicom has no service for it."""
+    """Tell whether pynetdicom has no service for a storage class, because it is private, retired or new."""
     stored = sop_class.is_private or sop_class.startswith("1.2.840.10008.5.1.4.1.1.")
     return stored and uid_to_service_class(sop_class) is not StorageServiceClass
 
 
-def _usable(sop_class: uid.UID, syntax: uid.UID) -> bool:
-    return syntax in LOSSLESS or syntax in LOSSY or (sop_class not in RADIOGRAPHS and not syntax.is_private)
+def _is_usable(sop_class: uid.UID, syntax: uid.UID) -> bool:
+    if sop_class in RADIOGRAPHS:
+        return syntax in LOSSLESS or syntax in LOSSY
+    return not syntax.is_private

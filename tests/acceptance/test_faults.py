@@ -22,6 +22,7 @@ from cxr_daemon.imaging import load_picture
 from cxr_daemon.imaging.decoders import DecoderPool
 from cxr_daemon.inference import DEFAULT_BUNDLE
 from cxr_daemon.protocols import pynetdicom_patches
+from tests.support import pdus
 from tests.support.images import changed, image, saved
 from tests.support.needs import run
 from tests.support.site import dicom, mllp, orus
@@ -34,6 +35,19 @@ def associate(site, *contexts, caller="PACS", called="CXRAI"):
     proposed = list(contexts) or [build_context(CR, uid.ExplicitVRLittleEndian)]
     handlers = [(evt.EVT_CONN_OPEN, lambda event: pynetdicom_patches.patch(event.assoc, 30))]
     return AE(caller).associate("127.0.0.1", site.port, proposed, called, evt_handlers=handlers)
+
+
+def store_bytes(site, data_set, command=None, **request):
+    """The PDU that answers a C-STORE of these bytes."""
+    with socket.create_connection(("127.0.0.1", site.port)) as connection:
+        connection.sendall(pdus.association_request(**request))
+        pdus.read_pdu(connection)
+        connection.sendall(command or pdus.store_command())
+        with contextlib.suppress(ConnectionError):
+            for start in range(0, len(data_set), 1 << 19):
+                piece = data_set[start : start + (1 << 19)]
+                connection.sendall(pdus.fragment(piece, is_last=start + len(piece) == len(data_set)))
+        return pdus.read_pdu(connection)
 
 
 def spooled(site):
@@ -57,6 +71,12 @@ def test_who_gets_in(new_site):
         until(lambda: site.send(image()) == 0)
         held[1].release()
     assert len(site.events("association_refused")) >= 4
+
+    store_bytes(site, b"", pdus.fragment(b"rubbish!", is_command=True), caller=b"PACS".ljust(16, b"\0"))
+    store_bytes(site, b"", syntax=b"1.2.840.113619.5.2")
+    for cause in ("a message is malformed", "unsupported transfer syntaxes: 1.2.840.113619.5.2"):
+        until(lambda cause=cause: any(cause in each["reason"] for each in site.events("association_refused")))
+    assert all(line.startswith("{") for line in site.log.read_text().splitlines())
 
 
 def test_negotiation_and_idle_associations(new_site):
@@ -86,10 +106,10 @@ def test_negotiation_and_idle_associations(new_site):
 def test_an_association_cut_mid_image_leaves_nothing(new_site):
     site = new_site().start()
     association = associate(site)
-    connection, send, pdus = association.dul.socket, association.dul.socket.send, itertools.count()
+    connection, send, sent = association.dul.socket, association.dul.socket.send, itertools.count()
 
     def cut_after_one_part(data):
-        if next(pdus) < 2:  # the command, and the first part of the image
+        if next(sent) < 2:  # the command, and the first part of the image
             return send(data)
         until(lambda: spooled(site))
         return connection.socket.shutdown(socket.SHUT_RDWR)
@@ -130,6 +150,12 @@ def test_limits_refuse_under_a_cap_on_memory(new_site, ris, tmp_path):
     site.settled()
     for process in (daemon, *daemon.children()):
         process.rlimit(resource.RLIMIT_DATA, (process.memory_info().data + (150 << 20),) * 2)
+    spent = sum(daemon.cpu_times()[:2])
+    sequence = (
+        struct.pack("<HH2s2xI", 8, 0x1140, b"SQ", 0xFFFFFFFF) + struct.pack("<HHI", 0xFFFE, 0xE000, 0) * 1_250_000
+    )
+    assert b"the header is over the limit of 20000 elements" in store_bytes(site, sequence)
+    assert sum(daemon.cpu_times()[:2]) - spent < 10
     huge = image(np.zeros((10_000, 10_000), np.uint16))
     status = samples.store(huge, site.port, "PACS")
     assert (status.Status, status.ErrorComment) == (0xC001, "the object is over the limit of 8 MB")

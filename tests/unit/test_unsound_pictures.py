@@ -65,6 +65,8 @@ COLOURED = {
     "heat map": heat_map(0.4, everywhere=True),
     "faint spot": heat_map(0.15, everywhere=False),
     "thin box": cv2.rectangle(RGB.copy(), (110, 150), (180, 230), (255, 0, 0), 1),
+    "small circle": cv2.circle(RGB.copy(), (150, 200), 12, (255, 255, 0), 1),
+    "lungs in blue": np.where(RGB < 110, RGB * 0.75 + [0, 20, 64], RGB).astype(np.uint8),
     "false colour": cv2.applyColorMap(GREY, cv2.COLORMAP_VIRIDIS),
 }
 TINTED = {
@@ -155,7 +157,7 @@ def test_what_a_decoder_would_make_up_is_refused(show, kind, damage):
     assert show(compressed(image(), syntax, data)).shape == CHEST.shape
     for share in (0.3, 0.6, 0.9):
         broken = DAMAGE[damage](data, int(share * len(data)))
-        assert refusal(show, compressed(image(), syntax, broken)).code in ("truncated", "undecodable", "colour")
+        assert refusal(show, compressed(image(), syntax, broken)).code in ("truncated", "undecodable")
 
 
 @pytest.mark.parametrize("options", [{}, {"progressive": True}])
