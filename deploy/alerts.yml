@@ -74,6 +74,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Images could not be analysed: {{ $labels.reason }}."
+      - alert: CxrAgreementFallen
+        expr: cxr_agreement_fallen == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "Against the site's own labels, {{ $labels.figure }} has fallen."
       - alert: CxrDrift
         expr: cxr_drift == 1
         for: 1h

@@ -29,6 +29,7 @@ SECTIONS: dict[str, type[base.Section]] = {
     "[eligibility]": Eligibility,
     "[model]": settings.Model,
     "[model.ray]": settings.Ray,
+    "[quality]": settings.Quality,
     "[retention]": settings.Retention,
     "[web]": Web,
     "[web.oidc]": Oidc,

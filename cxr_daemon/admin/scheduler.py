@@ -11,7 +11,9 @@ from cxr_daemon import logs, metrics
 from cxr_daemon.admin.destinations import check_destinations
 from cxr_daemon.config.settings import Config
 from cxr_daemon.errors import StoreError
+from cxr_daemon.quality.agreement import check_agreement
 from cxr_daemon.quality.drift import check_drift
+from cxr_daemon.quality.live_labels import label_new_reports
 from cxr_daemon.store import facts, removal
 from cxr_daemon.store.database import Database
 from cxr_daemon.store.spool import Spool
@@ -25,6 +27,8 @@ JOBS: dict[str, tuple[float, Job]] = {
     "retention": (3600, lambda database, spool, config: removal.expire(database, spool, config.retention)),
     "orphans": (6 * 3600, lambda database, spool, _: {"removed": removal.remove_orphans(database, spool)}),
     "drift": (900, lambda database, *_: check_drift(database)),
+    "report_labels": (50, lambda database, _, config: label_new_reports(database, config, most=10_000)),
+    "agreement": (900, lambda database, *_: check_agreement(database)),
     "destinations": (300, lambda database, _, config: check_destinations(database, config)),
 }
 

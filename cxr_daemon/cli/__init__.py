@@ -7,12 +7,13 @@ from typing import Annotated
 import typer
 
 from cxr_daemon import __version__
-from cxr_daemon.cli import analyze, archive, operate, quality, run, site, status, users
+from cxr_daemon.cli import analyze, archive, operate, pilot, quality, rollback, run, site, status, thresholds, users
 from cxr_daemon.errors import CxrError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for module in (run, analyze, status, operate, archive, site, quality):
+for module in (run, analyze, status, operate, archive, site, rollback, pilot, quality):
     app.add_typer(module.app)
+app.add_typer(thresholds.app, name="thresholds")
 app.add_typer(users.app, name="user")
 
 

@@ -50,18 +50,22 @@ def site(path: Path, create: bool = False) -> Iterator[tuple["Config", "Database
 def audit(database: "Database", action: str, detail: str = "") -> None:
     from cxr_daemon.store import accounts
 
-    name = os.environ.get("SUDO_USER") or os.environ.get("USER") or str(os.getuid())
-    accounts.record(database, f"shell:{name}", "local", action, detail)
+    accounts.record(database, shell_user(), "local", action, detail)
+
+
+def shell_user() -> str:
+    """Name whoever runs this command, for the audit trail."""
+    return f"shell:{os.environ.get('SUDO_USER') or os.environ.get('USER') or os.getuid()}"
 
 
 def print_json(value: object) -> None:
     print(json.dumps(value), flush=True)
 
 
-def with_progress(items: Iterable[T], total: int) -> Iterable[T]:
+def with_progress(items: Iterable[T], total: int, title: str = "Analysing") -> Iterable[T]:
     if not sys.stderr.isatty():
         return items
     from rich.console import Console
     from rich.progress import track
 
-    return track(items, "Analysing", total, console=Console(stderr=True), transient=True)
+    return track(items, title, total, console=Console(stderr=True), transient=True)

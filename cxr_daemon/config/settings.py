@@ -1,5 +1,6 @@
 """The whole configuration."""
 
+import os
 from typing import Literal, Self
 
 from pydantic import Field, IPvAnyNetwork, model_validator
@@ -23,6 +24,8 @@ from cxr_daemon.config.eligibility import Eligibility
 from cxr_daemon.config.stow import Stow
 from cxr_daemon.config.web import Web
 from cxr_daemon.domain.pictures import MAX_PIXELS
+
+SQLITE_FILE = "cxr-daemon.sqlite"
 
 
 class Listener(Section):
@@ -90,6 +93,11 @@ class Model(Section):
     """Run the live bundle on Ray Serve."""
 
 
+class Quality(Section):
+    phrases: FilePath | None = None
+    """A file of [your own phrases](report-labels.md#your-own-phrases) for reading reports."""
+
+
 class Retention(Section):
     """Nothing that is unanalysed, undelivered or failed is ever removed."""
 
@@ -136,6 +144,8 @@ class Config(Section):
     """Which images are for us."""
     model: Model = Model()
     """The ensemble and its engine."""
+    quality: Quality = Quality()
+    """How reports become labels."""
     retention: Retention = Retention()
     """How long data stays."""
     web: Web | None = None
@@ -146,6 +156,11 @@ class Config(Section):
     """Alerts by e-mail and webhook."""
     destinations: list[Destination] = []
     """Where results go."""
+
+    @property
+    def has_site(self) -> bool:
+        """Whether there is a database that this user can look at."""
+        return bool(self.database_url) or os.access(self.data_dir / SQLITE_FILE, os.R_OK)
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:

@@ -3,13 +3,14 @@
 import contextlib
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cxr_daemon.domain.records import Header
+from cxr_daemon.domain.thresholds import Rule, Traits, rule_for, traits_of
 from cxr_daemon.domain.verdict import Outcome, Verdict
 from cxr_daemon.errors import UnusableImage
 from cxr_daemon.imaging.decoders import DecoderPool
@@ -17,6 +18,8 @@ from cxr_daemon.imaging.decoders import DecoderPool
 if TYPE_CHECKING:
     from cxr_daemon.config.settings import Config
     from cxr_daemon.inference import Analyser
+
+TraitsOf = Callable[[Path, Header | None], Traits]
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,10 @@ def _loops(entry: Path) -> bool:
     )
 
 
+def _traits(_path: Path, header: Header | None) -> Traits:
+    return traits_of(header or Header())
+
+
 class FileAnalyser(contextlib.closing["FileAnalyser"]):
     """Its decoders start at once, while the caller and the model are still loading."""
 
@@ -51,16 +58,24 @@ class FileAnalyser(contextlib.closing["FileAnalyser"]):
         super().__init__(self)
         self.decoders = DecoderPool(64, eager=min(files, 2))
 
-    def analyse(self, config: "Config", paths: Iterable[Path]) -> Iterator[Result]:
-        """Results in the order of the paths, with only a few files in work at a time."""
-        from cxr_daemon.pipeline.models import load_models
+    def analyse(self, config: "Config", paths: Iterable[Path], traits: TraitsOf = _traits) -> Iterator[Result]:
+        """Yield results in the order of the paths, with only a few files in work at a time.
+
+        The threshold rules of the configuration's site apply, each to the files whose `traits` it fits.
+        """
+        from cxr_daemon.pipeline.models import load_models, site_rules
 
         self.decoders.set_limits(config.limits.max_pixels, config.limits.decode_timeout_s)
         models = load_models(config.model.model_copy(update={"candidate": None}))
+        rules = site_rules(config, models.live.bundle.id)
+
+        def rule_of(path: Path, header: Header | None) -> Rule | None:
+            return rule_for(rules, traits(path, header))
+
         with ThreadPoolExecutor(models.workers) as pool:
             running: deque[Future[Result]] = deque()
             for path in paths:
-                running.append(pool.submit(self._analyse, config, models.live, path))
+                running.append(pool.submit(self._analyse, config, models.live, path, rule_of))
                 if len(running) > 2 * models.workers:
                     yield running.popleft().result()
             yield from (future.result() for future in running)
@@ -68,20 +83,23 @@ class FileAnalyser(contextlib.closing["FileAnalyser"]):
     def close(self) -> None:
         self.decoders.close()
 
-    def _analyse(self, config: "Config", analyser: "Analyser", path: Path) -> Result:
+    def _analyse(
+        self, config: "Config", analyser: "Analyser", path: Path, rule_of: Callable[[Path, Header | None], Rule | None]
+    ) -> Result:
         from cxr_daemon.intake.eligibility import screen, screen_date
         from cxr_daemon.pipeline.examination import examine, refusal
 
         header = None
         try:
-            header = _header(path)
+            header = header_in(path)
             verdict = None
             if header:
                 verdict = screen(header, config.eligibility) or screen_date(header, config.eligibility)
             if verdict is None:
                 if path.stat().st_size > config.limits.max_object_mb << 20:
                     raise UnusableImage("too_large", f"the file is over the limit of {config.limits.max_object_mb} MB")
-                verdict = examine(path, header, config.eligibility, self.decoders, analyser).verdict
+                rule = rule_of(path, header)
+                verdict = examine(path, header, config.eligibility, self.decoders, analyser, rule=rule).verdict
         except UnusableImage as error:
             verdict = refusal(error)
         except OSError as error:
@@ -89,7 +107,8 @@ class FileAnalyser(contextlib.closing["FileAnalyser"]):
         return Result(path, verdict, analyser.bundle.id, header)
 
 
-def _header(path: Path) -> Header | None:
+def header_in(path: Path) -> Header | None:
+    """Read a file's header. A PNG or JPEG file has none."""
     from cxr_daemon.imaging.dicomfile import is_raster, read_header
     from cxr_daemon.intake.header import header_of
 

@@ -14,8 +14,10 @@ from cxr_daemon.domain.orders import Image
 from cxr_daemon.domain.verdict import Outcome, Picture, Verdict
 from cxr_daemon.errors import EngineFailed, EngineUnavailable, StoreError, UnusableImage
 from cxr_daemon.imaging.decoders import DecoderPool
-from cxr_daemon.pipeline.examination import Examination, examine
+from cxr_daemon.inference import Context
+from cxr_daemon.pipeline.examination import Examination, examine, score
 from cxr_daemon.pipeline.models import Models
+from cxr_daemon.pipeline.site_rules import SiteRules
 from cxr_daemon.store import images, jobs, results
 from cxr_daemon.store.jobs import Job
 from cxr_daemon.store.leases import SWEEP, Leases
@@ -48,6 +50,7 @@ class Worker:
         self._messenger = messenger
         self._models = models
         self._stop = stop
+        self._rules = SiteRules(leases.database)
         self._interrupted_job: Job | None = None
         self._quit = False
 
@@ -128,14 +131,16 @@ class Worker:
         _log_and_count(recorded, image, found.verdict)
         if recorded.ending == Ending.RECORDED and models.candidate and found.decoded:
             with metrics.STAGE.labels("candidate").time():
-                verdict = models.candidate.analyse([found.decoded.picture])[0]
-                results.record_candidate(self._database, recorded.image_id, verdict)
+                model = models.candidate.bundle.id
+                verdict = score(models.candidate, found.decoded.picture, Context(), self._rules.rule_for(model, image))
+                results.record_candidate(self._database, recorded.image_id, model, verdict)
 
     def _examine(self, image: Image, job: Job, messenger: Messenger, models: Models) -> Examination:
         if job.attempts > MAX_ATTEMPTS:
             return Examination(Verdict(Outcome.NOT_ANALYSED, f"analysis broke off {MAX_ATTEMPTS} times", "failed"))
         path, rules = self._path(image), messenger.config.eligibility
-        found = examine(path, image.header, rules, self._decoders, models.live, _timer)
+        rule = self._rules.rule_for(models.live.bundle.id, image)
+        found = examine(path, image.header, rules, self._decoders, models.live, _timer, rule)
         if found.verdict.reason_code == "file_error" and job.attempts < MAX_ATTEMPTS:
             raise UnusableImage("file_error", "the spooled file cannot be read")  # A shared folder may come back.
         if found.verdict.outcome == Outcome.IGNORED and found.decoded is None:

@@ -18,12 +18,15 @@ from cxr_daemon.config.settings import Config
 from cxr_daemon.delivery.dispatcher import Dispatcher
 from cxr_daemon.errors import ConfigError, StoreError
 from cxr_daemon.imaging.decoders import DecoderPool
+from cxr_daemon.inference import Analyser
 from cxr_daemon.intake.listener import Listener
+from cxr_daemon.pipeline.candidate import CandidateScorer
 from cxr_daemon.pipeline.models import Models, load_models
 from cxr_daemon.pipeline.warm_up import warm_up
 from cxr_daemon.pipeline.worker import Worker
 from cxr_daemon.retrieval.background import ArchiveWork
 from cxr_daemon.runtime.threads import WatchedThreads
+from cxr_daemon.store import thresholds
 from cxr_daemon.store.leases import RENEW_EVERY, Leases
 from cxr_daemon.store.opening import exclusive, open_store
 from cxr_daemon.workflow.messenger import Messenger
@@ -139,6 +142,8 @@ class Daemon:
             ]
         if self._listener:
             self._listener.use_tls(config.listener.tls)
+        if models:
+            thresholds.note_models(self._database, models.in_words())
         for dispatcher in self._dispatchers:
             dispatcher.stop()
         self._decoders.set_limits(config.limits.max_pixels, config.limits.decode_timeout_s)
@@ -161,6 +166,11 @@ class Daemon:
             )
             self._workers.append(worker)
             self._threads.start(f"worker {number}", worker.run)
+        if self._models:
+            scorer = CandidateScorer(
+                self._database, self._spool, self._decoders, lambda: self.config, self._candidate, self._stop_work
+            )
+            self._threads.start("worker for the candidate", scorer.run)
         if self._listener:
             self._threads.start("listener", self._listener.run)
             archive = ArchiveWork(self._spool, lambda: self._messenger, self._stop_work)
@@ -186,6 +196,9 @@ class Daemon:
     def _current_models(self) -> Models:
         assert self._models
         return self._models
+
+    def _candidate(self) -> Analyser | None:
+        return self._current_models().candidate
 
     def _renew_leases(self) -> None:
         clock_offset = time.time() - time.monotonic()

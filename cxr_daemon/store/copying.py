@@ -21,29 +21,45 @@ def snapshot(database: Database, target: Path) -> None:
             connection.exec_driver_sql("VACUUM INTO ?", (str(target),))
         return
     with contextlib.closing(Database.sqlite(target)) as copy, copy.write() as writer, _frozen(database) as reader:
-        tables = sa.MetaData()
-        tables.reflect(reader)
-        for table in tables.sorted_tables:
+        for table in reflected(reader).sorted_tables:
             _as_in_sqlite(table).create(writer)
             _copy_rows(table, reader, writer)
 
 
 def copy_into(source: Database, target: Database) -> dict[str, int]:
     """Fill an empty database from another of the same format, in one transaction. Returns each table's rows."""
-    with target.write() as writer, _frozen(source) as reader:
+    with target.write() as writer:
         if not is_empty(target):
             raise StoreError("the target database is not empty")
-        if not target.is_sqlite:
+        return fill(source, writer, schema.metadata)
+
+
+def fill(source: Database, writer: sa.Connection, tables: sa.MetaData) -> dict[str, int]:
+    """Replace the rows of some tables with those that another database has in them."""
+    is_postgres = writer.dialect.name != "sqlite"
+    with _frozen(source) as reader:
+        if is_postgres:
             writer.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
         counts = {}
-        for table in reversed(schema.metadata.sorted_tables):
+        for table in reversed(tables.sorted_tables):
             writer.execute(table.delete())
-        for table in schema.metadata.sorted_tables:
+        for table in tables.sorted_tables:
             counts[table.name] = _copy_rows(table, reader, writer)
-            if not target.is_sqlite and table.autoincrement_column is not None:
+            if is_postgres and table.autoincrement_column is not None:
                 sequence = sa.func.pg_get_serial_sequence(table.name, "id")
                 writer.execute(sa.select(sa.func.setval(sequence, sa.func.max(table.c.id))))
     return counts
+
+
+def reflected(connection: sa.Connection) -> sa.MetaData:
+    """Describe the tables that a database has, in whatever format it is."""
+    tables = sa.MetaData()
+    tables.reflect(connection)
+    for table in tables.tables.values():
+        for column in table.columns:
+            if isinstance(column.type, sa.JSON):
+                column.type = sa.JSON(none_as_null=column.nullable or False)
+    return tables
 
 
 def is_empty(database: Database) -> bool:
@@ -98,9 +114,7 @@ def _as_in_sqlite(table: sa.Table) -> sa.Table:
             column.type = sa.Integer()
         elif isinstance(column.type, sa.Text):
             column.type = sa.Text()
-        elif isinstance(column.type, sa.JSON):
-            column.type = sa.JSON(none_as_null=column.nullable or False)
-        else:
+        elif not isinstance(column.type, sa.JSON):
             column.type = column.type.as_generic()
         if column is table.autoincrement_column:
             column.server_default = None

@@ -12,11 +12,10 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
 
-from cxr_daemon.config.settings import Config
+from cxr_daemon.config.settings import SQLITE_FILE, Config
 from cxr_daemon.errors import ConfigError, StoreError
 from cxr_daemon.store.wakeup import Wakeup
 
-SQLITE_FILE = "cxr-daemon.sqlite"
 LOCK_TIMEOUT = 5
 
 _POSTGRES_OPTIONS = {
@@ -215,6 +214,14 @@ def upsert(connection: sa.Connection, table: sa.Table, values: dict[str, Any]) -
     """Insert a row, or overwrite the one with its primary key."""
     statement = dialect_insert(connection.dialect.name, table).values(values)
     connection.execute(statement.on_conflict_do_update(index_elements=table.primary_key.columns, set_=values))
+
+
+def upsert_all(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
+    """Insert whole rows, or overwrite those with their primary keys."""
+    statement = dialect_insert(connection.dialect.name, table)
+    values = dict(statement.excluded.items())
+    if rows:
+        connection.execute(statement.on_conflict_do_update(index_elements=table.primary_key.columns, set_=values), rows)
 
 
 def dialect_insert(dialect: str, table: sa.Table) -> Any:

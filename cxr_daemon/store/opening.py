@@ -81,7 +81,7 @@ def exclusive(config: Config) -> Iterator[None]:
 
 def migrate(database: Database, backups: Path, migrations: Path = MIGRATIONS) -> None:
     """Refuse a newer format untouched; back up an older one, then bring it up to date."""
-    known = _known(migrations)
+    known = known_formats(migrations)
     with database.read() as connection:
         if _revision(connection, known) != known[-1]:
             _upgrade(database, backups, migrations, known)
@@ -91,22 +91,32 @@ def migrate(database: Database, backups: Path, migrations: Path = MIGRATIONS) ->
 
 def format_note(database: Database) -> str | None:
     """What `migrate` would do, or None if nothing."""
-    known = _known(MIGRATIONS)
-    with database.read() as connection:
-        revision = _revision(connection, known)
+    known, revision = known_formats(MIGRATIONS), format_of(database)
     if revision is None:
         return "empty; its tables are made at the first start"
     return None if revision == known[-1] else f"format {revision}; it is backed up and migrated at the next start"
 
 
-def _known(migrations: Path) -> list[str]:
+def format_of(database: Database) -> str | None:
+    """Return the format that a database is in, or None if it is empty."""
+    with database.read() as connection:
+        return _revision(connection, known_formats(MIGRATIONS))
+
+
+def run_migrations(connection: sa.Connection, revision: str, migrations: Path = MIGRATIONS) -> None:
+    import alembic.command
+    import alembic.config
+
+    settings = alembic.config.Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", str(migrations).replace("%", "%%"))
+    alembic.command.upgrade(settings, revision)
+
+
+def known_formats(migrations: Path) -> list[str]:
     return sorted(script.name.partition("_")[0] for script in migrations.glob("versions/[0-9]*.py"))
 
 
 def _upgrade(database: Database, backups: Path, migrations: Path, known: list[str]) -> None:
-    import alembic.command
-    import alembic.config
-
     from cxr_daemon.store.copying import snapshot
 
     with database.write() as connection:
@@ -123,9 +133,7 @@ def _upgrade(database: Database, backups: Path, migrations: Path, known: list[st
                 raise StoreError(
                     f"cannot back the database up to {backups}, so it was not migrated: {error}"
                 ) from error
-        settings = alembic.config.Config(attributes={"connection": connection})
-        settings.set_main_option("script_location", str(migrations).replace("%", "%%"))
-        alembic.command.upgrade(settings, "head")
+        run_migrations(connection, "head", migrations)
 
 
 def _revision(connection: sa.Connection, known: list[str]) -> str | None:

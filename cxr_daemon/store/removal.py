@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from cxr_daemon.config.settings import Retention
 from cxr_daemon.domain.verdict import Outcome
+from cxr_daemon.store import tallies
 from cxr_daemon.store.database import NOW, Database, Transaction, unindexed
 from cxr_daemon.store.opening import upgrade_copies
 from cxr_daemon.store.outbox import UNSENT
@@ -45,8 +46,8 @@ def expire(database: Database, spool: Spool, retention: Retention) -> dict[str, 
     old_ignored = (images.c.outcome == Outcome.IGNORED) & (images.c.received_at < ignored_cutoff)
     counts = {
         "files": _drop_files(database, spool, old_file),
-        "results": _drop_images(database, spool, _finished(images, cutoff) & ~live_sibling),
-        "ignored": _drop_images(database, spool, old_ignored),
+        "results": _drop_images(database, spool, _finished(images, cutoff) & ~live_sibling, counted=True),
+        "ignored": _drop_images(database, spool, old_ignored, counted=True),
     }
     _drop_empty_records(database, cutoff, now - retention.order_days * DAY)
     database.change(rejections.delete().where(rejections.c.received_at < ignored_cutoff))
@@ -162,9 +163,12 @@ def _drop_files(database: Database, spool: Spool, chosen: sa.ColumnElement[bool]
     return count
 
 
-def _drop_images(database: Database, spool: Spool, chosen: sa.ColumnElement[bool]) -> int:
+def _drop_images(database: Database, spool: Spool, chosen: sa.ColumnElement[bool], counted: bool = False) -> int:
+    """Remove images. With `counted`, the Quality page goes on counting them."""
     count = 0
     for transaction, ids in _image_batches(database, spool, chosen):
+        if counted:
+            tallies.keep_counts(transaction, ids)
         count += transaction.execute(images.delete().where(images.c.id.in_(ids))).rowcount
     return count
 

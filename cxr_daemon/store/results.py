@@ -48,8 +48,16 @@ def verdicts(connection: sa.Connection, result_ids: Collection[int]) -> dict[int
     return loaded
 
 
-def record_candidate(database: Database, image_id: int, verdict: Verdict) -> None:
+def record_candidate(database: Database, image_id: int, model: str, verdict: Verdict) -> None:
     """Keep what the candidate bundle says of an image."""
-    values = {"image_id": image_id, "model": verdict.model, "outcome": verdict.outcome, "score": verdict.score}
+    details = {name: getattr(verdict, name) for name in ("threshold", "threshold_rule", "reason")}
+    details["findings"] = {each.name: (each.score, each.threshold, each.flagged) for each in verdict.findings}
+    values = {
+        "image_id": image_id,
+        "model": model,
+        "outcome": verdict.outcome,
+        "score": verdict.score,
+        "details": details,
+    }
     with database.write() as transaction:
         upsert(transaction, candidate_results, values)

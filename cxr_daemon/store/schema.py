@@ -226,6 +226,26 @@ candidate_results = Table(
     _required("model", Text),
     _required("outcome", Text),
     Column("score", Double),
+    Column("details", OptionalJson),  # its threshold, its reason and its findings' scores
+)
+
+# What the rules read in an order's final report. `abnormal` is null if they did not understand it.
+report_labels = Table(
+    "report_labels",
+    metadata,
+    _owned_by("orders", "order_id", primary_key=True, autoincrement=False),
+    _required("changed_at", Double),  # the order's, when its report was read
+    _required("phrases", Text),  # a digest of the phrases that it was read with
+    Column("abnormal", Boolean),
+    Column("findings", OptionalJson),
+)
+
+# How many images retention has removed, by the day on which they came.
+removed_counts = Table(
+    "removed_counts",
+    metadata,
+    *(Column(name, Text, primary_key=True) for name in ("day", "device", "outcome", "reason_code")),
+    _required("images", Integer),
 )
 
 # Each reader has at most one opinion on a result.

@@ -11,11 +11,10 @@ from pydantic import Field
 from cxr_daemon.admin import destinations
 from cxr_daemon.domain.orders import Image
 from cxr_daemon.errors import UnusableImage
-from cxr_daemon.quality import drift
 from cxr_daemon.reporting.overlay import heat_layer
 from cxr_daemon.store import accounts, conflicts, deliveries, facts, images, opinions, orders, studies, worklist
 from cxr_daemon.store.opinions import Opinion
-from cxr_daemon.web import quality, schemas
+from cxr_daemon.web import schemas
 from cxr_daemon.web.schemas import Before, Number
 from cxr_daemon.web.site import Admin, Reader, Visitor
 
@@ -127,20 +126,6 @@ def list_unscored(
     found = images.unscored(visitor.site.database, outcome, before, PAGE)
     visitor.audit("list", "images " + " ".join(str(image.id) for image in found))
     return [_shown(image) for image in found]
-
-
-@router.get("/quality")
-def get_quality(visitor: Reader, weeks: Annotated[int, Query(ge=1, le=104)] = 8) -> schemas.Quality:
-    """Volume, flag rate, time to result, refusals and agreement; drift; the candidate bundle."""
-    return quality.summarise(visitor.site.database, weeks)
-
-
-@router.post("/drift/accept", status_code=204)
-def accept_drift(visitor: Admin, device: Plain) -> None:
-    """Make a device's recent images its baseline."""
-    if not drift.accept(visitor.site.database, device):
-        raise HTTPException(409, f"A baseline needs {drift.LEAST_RECENT} scored images.")
-    visitor.audit("accept_drift", device)
 
 
 @router.get("/deliveries")

@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 
 from cxr_daemon import __version__, logs, metrics
 from cxr_daemon.errors import StoreError
-from cxr_daemon.web import api, pages, probes, sign_in
+from cxr_daemon.web import api, pages, probes, quality, quality_pages, sign_in
 from cxr_daemon.web.rendering import render
 from cxr_daemon.web.site import Reader, Site
 
@@ -30,7 +30,7 @@ def create_app(site: Site, problem: Callable[[], str | None], ready: Callable[[]
         app.add_exception_handler(kind, _on_error)
     if "web" not in site.config().roles:
         return app
-    for router in (api.router, pages.router, sign_in.router):
+    for router in (api.router, pages.router, quality.router, quality_pages.router, sign_in.router):
         app.include_router(router)
     if site.web.oidc:
         from cxr_daemon.web import oidc

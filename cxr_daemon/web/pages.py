@@ -18,7 +18,7 @@ router = APIRouter(include_in_schema=False)
 Field = Annotated[str, Form(max_length=200, pattern=r"^[^\x00]*$")]
 
 
-def _page(template: str, visitor: Visitor, **values: Any) -> Response:
+def page(template: str, visitor: Visitor, **values: Any) -> Response:
     site = visitor.site
     drifting = [
         device for device, found in facts.of_kind(site.database, drift.KIND).items() if found["state"] == "drift"
@@ -32,7 +32,7 @@ def _page(template: str, visitor: Visitor, **values: Any) -> Response:
 def worklist(request: Request, visitor: Reader, selection: Annotated[api.Selection, Query()]) -> Response:
     found = api.list_studies(visitor, selection)
     more = found.next and "/?" + urlencode({**request.query_params, "after": found.next})
-    return _page(
+    return page(
         "worklist",
         visitor,
         worklist=found,
@@ -46,7 +46,7 @@ def worklist(request: Request, visitor: Reader, selection: Annotated[api.Selecti
 def study(visitor: Reader, study_id: Number, image: int | None = None) -> Response:
     found = api.get_study(visitor, study_id)
     shown = next((each for each in found.images if each.id == (image or found.image_id)), found.images[-1])
-    return _page("study", visitor, study=found, image=shown)
+    return page("study", visitor, study=found, image=shown)
 
 
 @router.post("/studies/{study_id}/review")
@@ -55,20 +55,9 @@ def review(visitor: Reader, study_id: Number, form: Annotated[schemas.Review, Fo
     return RedirectResponse("/", 303)
 
 
-@router.get("/quality")
-def quality(visitor: Reader, weeks: Annotated[int, Query(ge=1, le=104)] = 8) -> Response:
-    return _page("quality", visitor, quality=api.get_quality(visitor, weeks), drift_rules=drift)
-
-
-@router.post("/quality/accept")
-def accept(visitor: Admin, device: Field) -> Response:
-    api.accept_drift(visitor, device)
-    return RedirectResponse("/quality", 303)
-
-
 @router.get("/deliveries")
 def deliveries(visitor: Admin) -> Response:
-    return _page("deliveries", visitor, deliveries=api.get_deliveries(visitor))
+    return page("deliveries", visitor, deliveries=api.get_deliveries(visitor))
 
 
 @router.post("/deliveries/retry")
@@ -81,9 +70,9 @@ def retry(visitor: Admin, destination: Field) -> Response:
 def unscored(
     visitor: Admin, outcome: Literal["ignored", "not_analysed"] = "not_analysed", before: Before = None
 ) -> Response:
-    return _page("unscored", visitor, outcome=outcome, images=api.list_unscored(visitor, outcome, before))
+    return page("unscored", visitor, outcome=outcome, images=api.list_unscored(visitor, outcome, before))
 
 
 @router.get("/audit")
 def audit(visitor: Admin, before: Before = None) -> Response:
-    return _page("audit", visitor, entries=api.get_audit(visitor, before))
+    return page("audit", visitor, entries=api.get_audit(visitor, before))

@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 
 from cxr_daemon.admin import destinations
 from cxr_daemon.errors import StoreError
-from cxr_daemon.quality import drift
+from cxr_daemon.quality import agreement, drift
 from cxr_daemon.store import conflicts, deliveries, facts, statistics
 from cxr_daemon.web.site import Site
 
@@ -87,6 +87,8 @@ class _StoreGauges(Collector):
         yield _family("cxr_destination_up", "Whether the last scheduled check passed", "destination", up)
         drifting = {name: found["state"] == "drift" for name, found in facts.of_kind(database, drift.KIND).items()}
         yield _family("cxr_drift", "Whether a device's images differ from the baseline", "device", drifting)
+        fallen = {name: trend.has_fallen for name, trend in agreement.trends(database).items()}
+        yield _family("cxr_agreement_fallen", "Whether a figure has fallen from its baseline", "figure", fallen)
 
 
 def _family(name: str, text: str, label: str, values: Mapping[str, float]) -> GaugeMetricFamily:

@@ -167,55 +167,6 @@ class Deliveries(Schema):
     shadow: bool
 
 
-class Tally(Schema):
-    name: str
-    images: int
-    scored: int
-    flagged: int
-    not_analysed: int
-    ignored: int
-    mean_seconds: float | None
-    slowest_seconds: float | None
-    judged: int
-    agreed: int
-
-
-class Refusal(Schema):
-    outcome: str
-    reason: str
-    images: int
-    by_week: dict[str, int]
-    by_device: dict[str, int]
-
-
-class Drift(Schema):
-    state: Literal["learning", "steady", "drift"]
-    features: dict[str, float]
-    images: int
-
-
-class Comparison(Schema):
-    live: str | None
-    candidate: str
-    images: int
-    both: int
-    only_live: int
-    only_candidate: int
-    judged: int
-    live_right: int
-    candidate_right: int
-
-
-class Quality(Schema):
-    weeks: int
-    total: Tally
-    by_week: list[Tally]
-    by_device: list[Tally]
-    refusals: list[Refusal]
-    drift: dict[str, Drift]
-    candidates: list[Comparison]
-
-
 class AuditEntry(Schema):
     id: int
     at: Time

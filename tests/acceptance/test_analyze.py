@@ -16,9 +16,6 @@ from cxr_daemon.imaging import load_picture
 from cxr_daemon.inference import DEFAULT_BUNDLE, Analyser, Bundle
 from cxr_daemon.inference.engine import open_engine
 from cxr_daemon.quality import drift
-from cxr_daemon.quality.validation import Case, assess
-from cxr_daemon.store import facts
-from tests.support.bench import configuration, header
 from tests.support.images import chest_pixels, compressed, image, parsed, saved
 from tests.support.needs import shared
 from tests.support.site import cxr
@@ -94,21 +91,10 @@ def test_validate_on_a_labelled_folder(tmp_path):
     (tmp_path / "labels.csv").write_text("File;Label\n" + "".join(f"{path};{label.upper()}\n" for path, label in cases))
     report = json.loads(cxr("validate", tmp_path, "--sensitivity", "0.95", "--json").stdout)
     assert (report["abnormal"], report["normal"], report["enough_cases"]) == (32, 32, True)
-    assert report["sensitivity_at_threshold"]["value"] == 31 / 32
+    assert report["auc"]["low"] > 0.5
+    assert report["threshold"] is None
     (tmp_path / "labels.csv").write_text(f"file,label\n{cases[0][0]},normal\n{cases[1][0]},fine\n")
     assert "row 3" in cxr("validate", tmp_path, check=False).stderr
-
-
-def test_the_threshold_and_the_intervals():
-    ill = [Case("m", "covid19", "flagged" if score > 50 else "not_flagged", score / 100) for score in range(1, 100)]
-    well = [Case("m", "normal", "not_flagged", 0.05)] * 40
-    (report,) = assess([*ill, Case("m", "covid19", "not_analysed", None), *well], 0.9)
-    assert (report.threshold, report.sensitivity.value, report.sensitivity_at_threshold.value) == (0.1, 0.49, 0.9)
-    assert (report.sensitivity_at_threshold.low, report.sensitivity_at_threshold.high) == pytest.approx(
-        (0.8256, 0.9448), abs=1e-4
-    )
-    (few,) = assess(ill + well[:29], 0.9)
-    assert (few.enough_cases, few.threshold) == (False, None)
 
 
 @pytest.fixture(scope="module")
@@ -132,27 +118,9 @@ def streams(analyser):
 
 def test_drift_notices_a_change_and_only_a_change(streams):
     def moved(verdicts):
-        return drift.shifted(
-            *(drift.columns([vars(each) for each in group]) for group in (streams["baseline"], verdicts))
-        )
+        return drift.shifted(*(drift.columns(group) for group in (streams["baseline"], verdicts)))
 
     assert not any(moved(streams["same"][start : start + size]) for size in (50, 100) for start in range(0, 100, 10))
     assert "brightness" in moved(streams["gamma"])
     assert "fine_detail" in moved(streams["sharpened"])
     assert moved(streams["source"])
-
-
-def test_the_drift_job(bench, streams):
-    def states_after(device, verdicts):
-        for verdict in verdicts:
-            bench.result(header(device=device), verdict)
-        drift.check_drift(bench.database)
-        return [found["state"] for found in facts.of_kind(bench.database, drift.KIND).values()]
-
-    bench.config = configuration(shadow=True)
-    assert states_after("A", streams["baseline"]) == ["learning"]
-    assert states_after("A", streams["same"][:50]) == ["steady"]
-    assert states_after("B", streams["source"]) == ["steady", "drift"]
-    assert states_after("A", streams["sharpened"]) == ["drift", "drift"]
-    assert drift.accept(bench.database, "B")
-    assert states_after("B", []) == ["drift", "learning"]

@@ -118,9 +118,10 @@ def test_conflicts_unread_flags_drift_and_disk_name_no_patient(bench):
     flagged = bench.result(first, FLAGGED, picture=1)
     bench.result(header(patient_id="PATIENT2", accession="ACCESSION2"), NOT_FLAGGED, picture=1)
     facts.put(bench.database, "drift", "ROOM1", {"state": "drift"})
+    facts.put(bench.database, "agreement", "sensitivity", {"baseline": 0.9, "recent": 0.6, "has_fallen": True})
     bench.database.change(schema.studies.update().values(received_at=schema.studies.c.received_at - 5 * 3600))
     found = present(bench, low_disk_mb=2**40)
-    assert {key.partition(":")[0] for key in found} == {"conflict", "unread_flag", "drift", "low_disk"}
+    assert {key.partition(":")[0] for key in found} == {"conflict", "unread_flag", "drift", "agreement", "low_disk"}
     assert not any(word in str(found) for word in ("PATIENT", "ACCESSION", "Erika"))
     assert "ACCESSION1" in present(bench, with_accession_numbers=True)[unread := f"unread_flag:{flagged.study_id}"]
 

@@ -9,7 +9,7 @@ import pytest
 from cxr_daemon.domain.findings import Finding, FindingName, Region, Side, Zone
 from cxr_daemon.domain.orders import Purpose
 from cxr_daemon.domain.verdict import Outcome, Verdict
-from cxr_daemon.store import conflicts, images, opinions, orders, schema, statistics, studies, worklist
+from cxr_daemon.store import conflicts, images, labels, opinions, orders, schema, studies, worklist
 from cxr_daemon.workflow import withdrawals
 from cxr_daemon.workflow.priors import attach_prior
 from tests.support.bench import FLAGGED, NOT_ANALYSED, NOT_FLAGGED, configuration, header, sibling
@@ -139,7 +139,7 @@ def test_a_correction_keeps_the_opinions(bench):
     right = send(bench, replace(first.header, patient_id="RIGHT"), FLAGGED)
     found = opinions.on_images(bench.database, [right.id])
     assert [(each.user_name, each.result_id) for each in found] == [("ada", right.result_id), ("bob", right.result_id)]
-    assert len(statistics.judged(bench.database)) == 1
+    assert len(labels.judged_images(bench.database, 0, labelled=True)) == 1
 
 
 @pytest.mark.parametrize(("wrong", "last"), [("A", "B flagged"), ("B", "A flagged")])

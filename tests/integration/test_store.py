@@ -267,7 +267,7 @@ def test_quality_figures(bench):
     ):
         image = bench.result(header(device=device), verdict)
         bench.judge(image, label)
-        results.record_candidate(bench.database, image.id, replace(FLAGGED, model="new/1"))
+        results.record_candidate(bench.database, image.id, "new/1", FLAGGED)
     quality = summarise(bench.database, 4)
     assert [(week.images, week.flagged, week.agreed) for week in quality.by_week] == [(3, 1, 2), (1, 0, 0)]
     assert [(device.name, device.scored) for device in quality.by_device] == [("A", 1), ("B", 2)]
@@ -275,4 +275,4 @@ def test_quality_figures(bench):
     (pair,) = quality.candidates
     assert (pair.both, pair.only_live, pair.only_candidate, pair.live_right, pair.candidate_right) == (1, 0, 2, 2, 2)
     assert statistics.outcomes_since(bench.database, time.time() - 60) == {"flagged": 1, "not_flagged": 2}
-    assert len(statistics.judged(bench.database)) == 3
+    assert (quality.total.abnormal, quality.total.abnormal_flagged, quality.total.normal_not_flagged) == (2, 1, 1)

@@ -185,8 +185,8 @@ def test_each_label_has_its_sentence_and_only_sure_ones_are_known(labeller):
     labels = labeller.label("FINDINGS: No pneumothorax. There is a small\neffusion. Possible nodule.")
     assert labels.findings["effusion"].sentence == labels.abnormal_sentence == "There is a small effusion."
     assert labels.findings["pneumothorax"] == ("absent", "No pneumothorax.")
-    assert "nodule_mass" not in labels.known_findings()
-    assert labeller.label("No pneumothorax.").known_findings() == {"pneumothorax": False}
+    assert "nodule_mass" not in labels.label.findings
+    assert labeller.label("No pneumothorax.").label is None
 
 
 def test_a_site_extends_or_replaces_the_phrases(tmp_path):

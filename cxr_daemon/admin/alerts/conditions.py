@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from cxr_daemon.admin import destinations
 from cxr_daemon.config.alerts import Alerts
 from cxr_daemon.config.settings import Config
-from cxr_daemon.quality import drift
+from cxr_daemon.quality import agreement, drift
 from cxr_daemon.retrieval import background
 from cxr_daemon.store import activity, conflicts, deliveries, facts
 from cxr_daemon.store.database import Database
@@ -43,6 +43,7 @@ def present_alerts(database: Database, spool: Spool, config: Config, open_keys: 
             *_archive(database, config),
             *_conflicts(database, settings),
             *_drift(database),
+            *_agreement(database),
             *_disk(spool, config.limits.min_free_disk_mb, settings),
             *_unread_flags(database, settings, now, open_keys),
         ]
@@ -113,9 +114,16 @@ def _conflicts(database: Database, settings: Alerts) -> Found:
 
 
 def _drift(database: Database) -> Found:
-    for device, found in facts.of_kind(database, drift.KIND).items():
-        if found["state"] == "drift":
+    for device, found in drift.by_device(database).items():
+        if found.state == drift.State.DRIFT:
             yield f"drift:{device}", f"Images from {device} have drifted from their baseline; see the Quality page."
+
+
+def _agreement(database: Database) -> Found:
+    for name, trend in agreement.trends(database).items():
+        if trend.has_fallen:
+            fall = f"from {trend.baseline:.0%} to {trend.recent:.0%}"
+            yield f"agreement:{name}", f"Against the site's own labels, {name} has fallen {fall}; see the Quality page."
 
 
 def _disk(spool: Spool, floor_mb: int, settings: Alerts) -> Found:

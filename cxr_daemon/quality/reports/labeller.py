@@ -1,12 +1,15 @@
 """From a whole report to its labels."""
 
 import functools
+import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from cxr_daemon import __version__
 from cxr_daemon.domain.findings import CATALOGUE, FindingName
+from cxr_daemon.domain.labels import Label, LabelledBy
 from cxr_daemon.quality.reports.phrases import Finder, load_phrases, words_of
 from cxr_daemon.quality.reports.sections import Part, Section, Splitter
 from cxr_daemon.quality.reports.statements import LUNGS, OTHER, Presence, Statement, statements_of
@@ -37,13 +40,17 @@ class ReportLabels:
     reason: str | None = None
     """Why `abnormal` is None."""
 
-    def known_findings(self) -> dict[FindingName, bool]:
-        """Return the findings that are fit to judge or teach a model: those that the report leaves in no doubt."""
-        return {
-            name: presence is Presence.PRESENT
-            for name, (presence, sentence) in self.findings.items()
-            if presence is not Presence.UNCERTAIN and (sentence or self.abnormal is not None)
+    @property
+    def label(self) -> Label | None:
+        """What is fit to judge or teach a model. A finding that the report doubts is left unknown."""
+        if self.abnormal is None:
+            return None
+        known = {
+            name: evidence.presence is Presence.PRESENT
+            for name, evidence in self.findings.items()
+            if evidence.presence is not Presence.UNCERTAIN
         }
+        return Label(self.abnormal, LabelledBy.MACHINE, known)
 
     def as_json(self) -> dict[str, object]:
         return {
@@ -52,7 +59,7 @@ class ReportLabels:
             "abnormal": self.abnormal,
             "abnormal_sentence": self.abnormal_sentence,
             "reason": self.reason,
-            "labelled_by": "machine",
+            "labelled_by": LabelledBy.MACHINE,
         }
 
     def in_words(self) -> str:
@@ -80,6 +87,8 @@ class Labeller:
 
     def __init__(self, phrases: Path | None = None) -> None:
         lists = load_phrases(phrases)
+        self.version = hashlib.sha256(f"{__version__} {lists}".encode()).hexdigest()[:12]
+        """It changes whenever the same report might get other labels."""
         self._splitter = Splitter(lists)
         in_sentences = ("findings.", "heart.", "chest.", "cues.")
         self._finder = Finder({role: lists[role] for role in lists if role.startswith(in_sentences)})

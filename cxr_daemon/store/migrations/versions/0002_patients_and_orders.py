@@ -205,7 +205,19 @@ def _create_tables() -> None:
         _owner("image_id", "images", primary_key=True, autoincrement=False),
         _required("model"),
         _required("outcome"),
-        *_optional(score=sa.Double),
+        *_optional(score=sa.Double, details=sa.JSON),
+    )
+    op.create_table(
+        "report_labels",
+        _owner("order_id", "orders", primary_key=True, autoincrement=False),
+        _required("changed_at", sa.Double),
+        _required("phrases"),
+        *_optional(abnormal=sa.Boolean, findings=sa.JSON),
+    )
+    op.create_table(
+        "removed_counts",
+        *(_required(name, primary_key=True) for name in ("day", "device", "outcome", "reason_code")),
+        _required("images", sa.Integer),
     )
     _numbered(
         "opinions",
@@ -289,7 +301,7 @@ def _copy_images() -> None:
         INSERT INTO jobs (id, sop_instance_uid, repeat, rank, available_at, changed_at, attempts)
         SELECT id, sop_instance_uid, FALSE, 0, 0, 0, attempts FROM old_jobs
     """)
-    op.execute("INSERT INTO candidate_results SELECT image_id, model, outcome, score FROM old_candidate_results")
+    op.execute("INSERT INTO candidate_results SELECT image_id, model, outcome, score, NULL FROM old_candidate_results")
     op.execute("""
         INSERT INTO opinions (image_id, result_id, user_name, label, agrees, given_at)
         SELECT image_id, image_id, user_name, label, agrees, given_at FROM old_feedback ORDER BY given_at
