@@ -49,6 +49,12 @@ def built_in() -> Iterator[tuple[str, Dataset]]:
         yield title, as_new_study(wg04(name), **identity, **changes)
 
 
+def prior() -> Dataset:
+    """Return an earlier study of the first sample's patient. There is only one chest at hand, so it is the same."""
+    identity = {"PatientName": "Demo^Sample 1", "PatientID": "DEMO1", "AccessionNumber": "A0901"}
+    return as_new_study(wg04("RG1_UNCR"), **identity, StudyDate="20040301")
+
+
 def from_file(path: Path) -> Dataset:
     """A DICOM file as it is, or a picture as a Secondary Capture."""
     if is_raster(path):

@@ -20,10 +20,11 @@ from pydicom.dataset import Dataset
 
 from cxr_daemon.config.loading import load_config
 from cxr_daemon.demo import samples
+from cxr_daemon.demo.archive import DemoArchive
 from cxr_daemon.demo.receivers import HOST, Pacs, Ris, free_port
 from cxr_daemon.errors import CxrError
 from cxr_daemon.pipeline.files import walk
-from cxr_daemon.reporting.wording import NOTICE, summary
+from cxr_daemon.reporting.wording import NOTICE, comparison, summary
 from cxr_daemon.store import accounts, deliveries, images, statistics
 from cxr_daemon.store.database import Database
 from cxr_daemon.store.opening import open_store
@@ -34,6 +35,7 @@ data_dir = "data"
 listener = {{ port = {dicom}, allowed_callers = ["{caller}"] }}
 limits = {{ min_free_disk_mb = 0 }}
 web = {{ port = {web} }}
+archive = {{ kind = "dicom", host = "{host}", port = {archive}, ae_title = "ARCHIVE", catch_up = false }}
 destinations = [
     {{ name = "pacs", kind = "dicom", host = "{host}", port = {pacs}, ae_title = "PACS" }},
     {{ name = "ris", kind = "hl7", host = "{host}", port = {ris} }},
@@ -46,16 +48,23 @@ def run(paths: list[Path], keep: bool) -> None:
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cxr-demo-")))
         pacs, ris = stack.enter_context(contextlib.closing(Pacs())), stack.enter_context(contextlib.closing(Ris()))
+        archive = stack.enter_context(contextlib.closing(DemoArchive([samples.prior()])))
         dicom, web, config = free_port(), free_port(), folder / "config.toml"
-        config.write_text(
-            _CONFIG.format(dicom=dicom, web=web, pacs=pacs.port, ris=ris.port, host=HOST, caller=samples.CALLER)
-        )
-        print("Starting a daemon, a PACS and a RIS on loopback...", flush=True)
+        ports = {"dicom": dicom, "web": web, "pacs": pacs.port, "ris": ris.port, "archive": archive.port}
+        config.write_text(_CONFIG.format(**ports, host=HOST, caller=samples.CALLER))
+        print("Starting a daemon, a PACS, an archive and a RIS on loopback...", flush=True)
         ready = stack.enter_context(_daemon(config))
         print(f"The model {ready['model']} is running on {ready['device']}.\n")
         database, _ = stack.enter_context(open_store(load_config(config)))
-        rows = [(title, *_send(load, dicom, database, pacs, ris)) for title, load in _inputs(paths)]
+        rows, compared = [], ""
+        for title, load in _inputs(paths):
+            rows.append((title, *_send(load, dicom, database, pacs, ris)))
+            if not paths and not compared:  # its message must not count as the next image's
+                compared = _wait_for_prior(database)
         print_table(("Image", "Outcome", "Score", "Detail", "Came back", "C-STORE to last result"), rows)
+        if compared:
+            print("\nThe archive holds an earlier chest of the first patient. After the flag, the RIS heard:")
+            print(textwrap.fill(compared, 110, initial_indent="  ", subsequent_indent="  "))
         _show_messages(pacs, ris)
         if keep:
             _keep_running(database, dicom, web)
@@ -98,10 +107,7 @@ def _send(load: Callable[[], Dataset], port: int, database: Database, pacs: Pacs
         return "Not sent", "", str(error) if isinstance(error, CxrError) else "the file cannot be read as DICOM"
     if status.get("Status") != 0:
         return "Refused", "", status.get("ErrorComment", "its class or encoding is not accepted")
-    while statistics.backlog(database)[0] or any(queue.pending for queue in deliveries.queues(database, [])):
-        if time.monotonic() > start + 90:
-            raise CxrError("the daemon gave no result within 90 s")
-        time.sleep(0.1)
+    _wait_until(lambda: _is_idle(database))
     arrived = {
         name: peer.arrivals[-1].at
         for name, peer in (("SR", pacs), ("ORU", ris))
@@ -114,6 +120,26 @@ def _send(load: Callable[[], Dataset], port: int, database: Database, pacs: Pacs
         ", ".join(arrived) or "nothing",
         f"{(max(arrived.values()) - start) * 1000:.0f} ms" if arrived else "",
     )
+
+
+def _wait_for_prior(database: Database) -> str:
+    """Wait until the first image's comparison with its prior has been delivered, and return its words."""
+    _wait_until(lambda: images.with_accession(database, "A1001")[0].prior is not None and _is_idle(database))
+    image = images.with_accession(database, "A1001")[0]
+    assert image.verdict
+    return comparison(image.verdict, image.prior)
+
+
+def _is_idle(database: Database) -> bool:
+    return not (statistics.backlog(database)[0] or any(queue.pending for queue in deliveries.queues(database, [])))
+
+
+def _wait_until(condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + 90
+    while not condition():
+        if time.monotonic() > deadline:
+            raise CxrError("the daemon gave no result within 90 s")
+        time.sleep(0.1)
 
 
 def _show_messages(pacs: Pacs, ris: Ris) -> None:
