@@ -90,6 +90,10 @@ env -u PYTHONDONTWRITEBYTECODE "$release/bin/cxr-daemon" demo | grep 'SR, ORU' >
 
 [ -e "$config" ] || "$release/bin/cxr-daemon" init --config "$config" --data-dir "$root/var/lib/cxr-daemon" >/dev/null
 install -m 644 "$checkout/systemd/cxr-daemon.sysusers" "$root/etc/sysusers.d/cxr-daemon.conf"
+previous=$(readlink "$home/current" || true)
+if [ -d "$previous" ] && [ -e "$units/cxr-daemon.service" ]; then
+    cp "$units/cxr-daemon.service" "$previous/" # for `cxr-daemon rollback`
+fi
 install -m 644 "$checkout/systemd/cxr-daemon.service" "$units/"
 rm -f "$units/cxr-daemon.service.d/gpu.conf" "$units/cxr-daemon-gpu.service"
 if [ "$device" = gpu ]; then
@@ -97,7 +101,6 @@ if [ "$device" = gpu ]; then
     install -D -m 644 "$checkout/systemd/gpu.conf" "$units/cxr-daemon.service.d/gpu.conf"
 fi
 
-previous=$(readlink "$home/current" || true)
 ln -sfn "$release" "$home/current.new" && mv -T "$home/current.new" "$home/current"
 trap - EXIT
 ln -sfn "$home/current/bin/cxr-daemon" "$root/usr/local/bin/cxr-daemon"

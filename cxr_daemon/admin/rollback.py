@@ -26,6 +26,7 @@ from cxr_daemon.store.opening import (
 )
 from cxr_daemon.store.spool import Spool
 
+_UNIT = "cxr-daemon.service"
 _LOAD_CONFIG = """
 import sys, pathlib
 from cxr_daemon.config.loading import load_config
@@ -90,9 +91,19 @@ def roll_back(config: Config, wanted: Plan, user: str) -> Path | None:
                 names = (path.name for path in (wanted.release, wanted.copy) if path)
                 accounts.record(database, user, "local", "rollback", f"to {', '.join(names)}")
     if wanted.release:
-        home = wanted.release.parent.parent
-        (home / "previous").replace(home / "current")
+        _make_current(wanted.release)
     return kept
+
+
+def _make_current(release: Path) -> None:
+    """Switch to the previous release, and to the service unit that install.sh kept with it."""
+    home = release.parent.parent
+    try:
+        (home / "previous").replace(home / "current")
+        if (release / _UNIT).exists():
+            shutil.copyfile(release / _UNIT, home.parent.parent / "etc/systemd/system" / _UNIT)
+    except OSError as error:
+        raise StoreError(f"the database is ready for {release}, but switching to it failed: {error}") from error
 
 
 def _restore_copy(database: Database, config: Config, copy: Path) -> Path:

@@ -54,6 +54,8 @@ def analyze(
         if as_json:
             for result in results:
                 fields = {name: getattr(result.verdict, name) for name in _FIELDS}
+                if result.verdict.threshold_rule:
+                    fields["threshold_rule"] = result.verdict.threshold_rule
                 findings = [_as_json(finding) for finding in result.verdict.findings]
                 print_json({"path": str(result.path), **fields, "model": result.model, "findings": findings})
         else:

@@ -50,7 +50,7 @@ def pilot(
     settings = settings_for_files(config, {"bundle": model})
     entries, unused = read_entries(reports, Labeller(phrases or settings.quality.phrases), day_first)
     if settings.has_site:
-        os.nice(19)  # a live daemon gets the processor first
+        _give_way()
     with contextlib.closing(_source(settings, images, out)) as source, open_pilot(settings, source, out) as running:
         remaining = running.remaining(entries)
         _tell(f"{len(remaining):,} studies to score; {len(entries) - len(remaining):,} were scored before.")
@@ -62,6 +62,14 @@ def pilot(
     require_scores(cases, unused)
     description = f"A pilot on {len(cases):,} past studies from {source.name}. A case's number is its row in the table."
     give_out(validate(description, cases, sensitivity, unused=unused), out, identify, as_json)
+
+
+def _give_way() -> None:
+    """Leave the processor to a live daemon. A priority counts only within a control group, so use few cores too."""
+    os.nice(19)
+    if hasattr(os, "sched_setaffinity"):
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, cores[-max(len(cores) // 4, 1) :])
 
 
 def _source(settings: "Config", images: Path | None, out: Path) -> "Source":

@@ -33,7 +33,7 @@ def rollback(
     if kept := roll_back(settings, wanted, shell_user()):
         print(f"The newer database and images are in {kept}. Retention and `erase` do not reach it: delete it soon.")
     if wanted.release:
-        print("Rolled back. Start the daemon: systemctl start cxr-daemon")
+        print("Rolled back. Start the daemon: systemctl daemon-reload && systemctl start cxr-daemon")
     else:
         print("Rolled back. Install the earlier release now: any command of this one migrates the database again.")
 
@@ -46,9 +46,9 @@ def _describe(wanted: "Plan") -> None:
         return
     copied = datetime.fromtimestamp(wanted.copy.stat().st_mtime)
     print(f"The database goes back to {copied:%Y-%m-%d %H:%M}, before it was migrated.")
-    print("Lost: read marks and further results since then.")
     for name, count in wanted.losses.lost.items():
         print(f"Lost: {name}: {count:,}.")
+    print("Lost as well: any read marks and reanalyses since then.")
     if wanted.losses.analysed_again:
         print(f"Analysed and reported again, as they were waiting then: {wanted.losses.analysed_again:,} images.")
     print("Accounts and the audit trail are kept, and no message that has gone out is sent again.")

@@ -82,8 +82,6 @@ def set_rule(
 
     try:
         patient_class = patient_class and patient_class_in(patient_class)
-        if "" in (view, device, patient_class):
-            raise ValueError("a condition cannot be empty or unknown")
         rule = Rule(threshold, view and view.upper(), device, patient_class, from_age, under_age)
     except ValueError as error:
         raise CxrError(str(error)) from error

@@ -37,6 +37,11 @@ class Rule:
             raise ValueError("a threshold must lie between 0 and 1")
         if self.view not in (None, "AP", "PA"):
             raise ValueError("the view must be AP or PA")
+        for text in (self.device, self.patient_class):
+            if text is not None and not (text.strip() and text.isprintable() and len(text) <= 200):
+                raise ValueError("a device or a patient class must be a name of up to 200 characters")
+        if self.patient_class and not patient_class_in(self.patient_class):
+            raise ValueError("that patient class means unknown")
         if self.under_age is not None and not 0 <= (self.from_age or 0) < self.under_age:
             raise ValueError("the ages leave no one in")
 
@@ -54,7 +59,8 @@ class Rule:
 
     def fits(self, traits: Traits) -> bool:
         """Say whether an image meets the conditions. A trait that is unknown meets none."""
-        pairs = ((self.view, traits.view), (self.device, traits.device), (self.patient_class, traits.patient_class))
+        patient_class = patient_class_in(self.patient_class or "")
+        pairs = ((self.view, traits.view), (self.device, traits.device), (patient_class, traits.patient_class))
         if any(wanted and wanted.casefold() != actual.casefold() for wanted, actual in pairs):
             return False
         if not (self.from_age or self.under_age):

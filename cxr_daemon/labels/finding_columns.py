@@ -6,9 +6,10 @@ from cxr_daemon.domain.findings import FindingName
 from cxr_daemon.errors import LabelError
 from cxr_daemon.labels.case import Lesion, plain
 
-_PRESENT = ("1", "1.0", "1,0", "1.00", "1,00", "yes", "y", "true", "present")
-_ABSENT = ("0", "0.0", "0,0", "0.00", "0,00", "no", "n", "false", "absent")
-_UNKNOWN = ("", "-1", "-1.0", "-", "?", "na", "n/a", "#n/a", "nan", "null", "unknown", "uncertain")
+_PRESENT = ("yes", "y", "true", "present")
+_ABSENT = ("no", "n", "false", "absent")
+_UNKNOWN = ("", "-", "?", "na", "n/a", "#n/a", "nan", "null", "unknown", "uncertain")
+_NUMBERS: dict[float, bool | None] = {1: True, 0: False, -1: None}
 _BOX_NAMES: dict[str, FindingName | None] = {plain(name): name for name in FindingName} | {"other": None}
 
 
@@ -35,9 +36,12 @@ def read_presence(cell: str) -> bool | None:
     word = cell.casefold()
     if word in _UNKNOWN:
         return None
-    if word not in (*_PRESENT, *_ABSENT):
+    if word in (*_PRESENT, *_ABSENT):
+        return word in _PRESENT
+    number = float(word.replace(",", "."))
+    if number not in _NUMBERS:
         raise ValueError(cell)
-    return word in _PRESENT
+    return _NUMBERS[number]
 
 
 def read_lesions(cell: str, origin: str) -> tuple[Lesion, ...]:

@@ -181,8 +181,11 @@ def _details(report: Report) -> list[str]:
     caution = "This rules out no disease, COVID-19 included."
     if verdict.outcome == Outcome.FLAGGED:
         caution = "Chest X-ray findings are not specific to a cause."
+    threshold = f"{verdict.threshold:.3f}"
+    if verdict.threshold_rule:
+        threshold += f" (the site's rule for {verdict.threshold_rule})"
     return [
-        f"Abnormality score {verdict.score:.3f}, threshold {verdict.threshold:.3f}, model {verdict.model}.",
+        f"Abnormality score {verdict.score:.3f}, threshold {threshold}, model {verdict.model}.",
         comparison(verdict, report.prior),
         not_looked_for(finding.name for finding in verdict.findings),
         caution,

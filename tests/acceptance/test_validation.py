@@ -126,7 +126,9 @@ def test_accepted_thresholds_and_a_candidate_on_a_live_site(new_site, ris, tmp_p
         assert site.send(film) == 0
     site.settled()
     saved(films[1], tmp_path / "room1.dcm")
-    assert json.loads(site.cli("analyze", "--json", tmp_path / "room1.dcm").stdout)["outcome"] == "not_flagged"
+    analysed = json.loads(site.cli("analyze", "--json", tmp_path / "room1.dcm").stdout)
+    assert (analysed["outcome"], analysed["threshold_rule"]) == ("not_flagged", "view AP, device room1")
+    assert b"rule for view AP, device room1" in b"".join(arrival.payload for arrival in ris.arrivals)
 
     site.sql("UPDATE orders SET reported_at = changed_at + 60, report_text = 'Many masses.'")
     assert "2 abnormal and 0 normal" in site.cli("validate").stdout

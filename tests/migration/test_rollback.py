@@ -71,7 +71,8 @@ def test_a_rollback_says_what_is_lost_and_restores_the_earlier_database(old_site
     upgraded = rows_of(config)
 
     said = old_site.cli("rollback").stdout
-    assert "Lost: images, with their results: 1.\nLost: readers' opinions: 1.\nAnalysed and reported again" in said
+    assert "Lost: images, with their results: 1.\nLost: readers' opinions: 1.\n" in said
+    assert "Analysed and reported again" in said
     assert rows_of(config) == upgraded
     with exclusive(config), pytest.raises(StoreError, match="the daemon is running"):
         rollback.roll_back(config, rollback.plan(config, old_site.path, None), "root")
@@ -101,11 +102,13 @@ def test_a_failure_half_way_leaves_the_newer_database_whole(old_site, monkeypatc
 
 
 def test_the_program_goes_back_and_the_database_only_if_it_must(tmp_path):
-    site, home = Site(tmp_path / "site"), tmp_path / "opt"
+    site, home = Site(tmp_path / "site"), tmp_path / "opt/cxr-daemon"
     with open_store(site.config) as (database, spool):
         Bench(site.config, database, spool).result(header(), FLAGGED)
     formats = opening.known_formats(opening.MIGRATIONS)
     old, new = release(home, "old", *formats), release(home, "new", *formats)
+    (old / "cxr-daemon.service").write_text("the old unit")
+    (tmp_path / "etc/systemd/system").mkdir(parents=True)
     (home / "current").symlink_to(new)
     (home / "previous").symlink_to(old)
     assert rollback.previous_release(tmp_path) is None
@@ -117,6 +120,7 @@ def test_the_program_goes_back_and_the_database_only_if_it_must(tmp_path):
     wanted = rollback.plan(site.config, site.path, rollback.previous_release(new))
     assert rollback.roll_back(site.config, wanted, "root") is None
     assert (home / "current").resolve() == old
+    assert (tmp_path / "etc/systemd/system/cxr-daemon.service").read_text() == "the old unit"
     assert site.sql("SELECT count(*) FROM images") == [(1,)]
     with pytest.raises(StoreError, match="no earlier release"):
         rollback.previous_release(old)

@@ -127,7 +127,7 @@ def _group_rules(cases: Sequence[Case], columns: Columns, grouping: Grouping, se
     rules = {}
     for name, rows in groups_of(cases, grouping).items():
         group = columns.take(rows)
-        is_a_part = name != UNKNOWN and len(rows) < len(cases)
+        is_a_part = name != UNKNOWN and name.isprintable() and len(name) <= 200 and len(rows) < len(cases)
         if is_a_part and _has_enough(group) and (threshold := _threshold(group, sensitivity)):
             rules[_rule(threshold, grouping, name)] = rows
     return rules
