@@ -28,16 +28,18 @@ def to_grey(channels: NDArray[Any], may_be_ybr: bool = True) -> NDArray[Any]:
     Headers confuse RGB and YBR, so the reading that is nearer to grey is taken.
     """
     channels = np.ascontiguousarray(channels)
+    first, second, third = cv2.split(channels)
+    neutral = 1 << (8 * channels.itemsize - 1)
+    if np.array_equal(second, third) and (np.array_equal(first, second) or (may_be_ybr and (second == neutral).all())):
+        return first  # it is pure grey, as RGB or as YBR
     step = max(min(channels.shape[:2]) // _SAMPLE_SIDE, 1)
     sample = cv2.resize(channels, None, fx=1 / step, fy=1 / step, interpolation=cv2.INTER_AREA).astype(np.float32)
-    if np.ptp(sample[..., 1] - sample[..., 0]) == 0 == np.ptp(sample[..., 2] - sample[..., 0]):
-        return np.ascontiguousarray(channels[..., 0])
     full_scale = 1 << max(int(sample.max()).bit_length(), 8)
     sample *= 256 / full_scale
     as_rgb, as_ybr = cv2.transform(sample, _RGB_TO_YBR), sample - np.array([0, 128, 128], np.float32)
     if may_be_ybr and np.abs(as_ybr[::4, ::4, 1:]).mean() < np.abs(as_rgb[::4, ::4, 1:]).mean():
         _require_mere_tint(as_ybr)
-        return np.ascontiguousarray(channels[..., 0])
+        return first
     _require_mere_tint(as_rgb)
     return cv2.transform(channels, _RGB_TO_YBR[:1])
 

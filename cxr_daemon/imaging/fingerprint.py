@@ -31,7 +31,8 @@ def digest_of(values: NDArray[Any], shape: tuple[int, int], bits: int) -> str:
     level = halvings_to(DIGEST_SIDE, shape)
     remaining = max(level - round(np.log2(min(shape) / min(values.shape))), 0)
     first = (shape[0] >> level) // 2 - _MARGIN
-    strip = values[first << remaining : (first + _STRIP_ROWS + 2 * _MARGIN) << remaining].astype(np.int64)
+    strip = values[first << remaining : (first + _STRIP_ROWS + 2 * _MARGIN) << remaining]
+    strip = strip.astype(np.int32 if values.itemsize <= 2 else np.int64)
     for _ in range(remaining):
         strip = _low_pass(_low_pass(strip).T).T
     strip = strip[_MARGIN:-_MARGIN]
@@ -47,9 +48,9 @@ def fingerprint(digest: str, reduced: NDArray[Any]) -> Fingerprint:
     return Fingerprint(digest, levels.astype("<u2").tobytes())
 
 
-def _low_pass(rows: NDArray[np.int64]) -> NDArray[np.int64]:
+def _low_pass(rows: NDArray[Any]) -> NDArray[Any]:
     """Halve the number of rows by the reversible 5/3 wavelet."""
-    padded = np.pad(rows, ((2, 2), (0, 0)), mode="reflect")
+    padded = np.concatenate([rows[2:0:-1], rows, rows[-2:-4:-1]])
     even = padded[::2]
     detail = padded[1::2][: len(even) - 1] - ((even[:-1] + even[1:]) >> 1)
     return even[1:-1] + ((detail[:-1] + detail[1:] + 2) >> 2)

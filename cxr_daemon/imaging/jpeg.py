@@ -42,6 +42,8 @@ class JpegHeader:
     precision: int
     shape: Shape
     components: int
+    unit: Shape
+    """The size of a minimum coded unit, in a scan that holds all components."""
     rows_offset: int
     scan_offset: int
     restarts: int | None
@@ -71,17 +73,18 @@ def read_jpeg_header(data: bytes) -> JpegHeader:
     start = segments[process]
     precision, rows, columns, components = struct.unpack_from(">BHHB", data, start)
     has_one_scan = process in (_BASELINE, _EXTENDED, _LOSSLESS) and data[segments[_START_OF_SCAN]] == components
+    unit = _unit(process, sampling=data[start + 7 : start + 6 + 3 * components : 3])
     restarts = None
     if has_one_scan and _RESTART_INTERVAL in segments:
         (interval,) = struct.unpack_from(">H", data, segments[_RESTART_INTERVAL])
         if interval:
-            units = _count_units(process, (rows, columns), data[start + 7 : start + 6 + 3 * components : 3])
-            restarts = (units - 1) // interval
+            restarts = (math.ceil(rows / unit[0]) * math.ceil(columns / unit[1]) - 1) // interval
     return JpegHeader(
         process=process,
         precision=precision,
         shape=(rows, columns),
         components=components,
+        unit=unit,
         rows_offset=start + 1,
         scan_offset=offset,
         restarts=restarts,
@@ -127,22 +130,24 @@ def _symbols_of_shortest_codes(segment: bytes) -> dict[int, int]:
     return symbols
 
 
-def _count_units(process: int, shape: Shape, sampling: bytes) -> int:
-    """Count the minimum coded units of a scan that holds all components."""
+def _unit(process: int, sampling: bytes) -> Shape:
     height = width = 1 if process == _LOSSLESS else _BLOCK
     if len(sampling) > 1:
         width *= max(factors >> 4 for factors in sampling)
         height *= max(factors & 15 for factors in sampling)
-    return math.ceil(shape[0] / height) * math.ceil(shape[1] / width)
+    return height, width
 
 
 def _decode_if_plainly_sound(data: bytes, header: JpegHeader, decode: Decode) -> NDArray[Any] | None:
-    """Decode the usual grey stream once, with some more rows than it has, in which to see where its data ended."""
-    if not header.has_one_scan or header.components > 1 or header.restarts is not None:
+    """Decode a usual stream once, with some more rows than it has, in which to see where its data ended."""
+    if not header.has_one_scan or header.restarts is not None:
+        return None
+    if header.process == _LOSSLESS and header.components > 1:
         return None
     rows, grey = header.shape[0], 1 << (header.precision - 1)
+    height, width = header.unit
     taller = bytearray(data)
-    struct.pack_into(">H", taller, header.rows_offset, rows + 2 * _BLOCK)
+    struct.pack_into(">H", taller, header.rows_offset, rows + 2 * height)
     values = decode(taller)  # type: ignore[arg-type]
     if header.process == _LOSSLESS:
         # The row in which the data ends is finished from zero bits, which give equal steps. Then comes grey.
@@ -151,8 +156,9 @@ def _decode_if_plainly_sound(data: bytes, header: JpegHeader, decode: Decode) ->
         if (steps != steps[0]).any():
             return None
     else:
-        beyond = values[rows + -rows % _BLOCK :][:_BLOCK]
-        last, filling = beyond[:, :_BLOCK], beyond[:, 2 * _BLOCK :]
+        # The unit in which the data ends is finished from zero bits. Then comes grey.
+        beyond = np.atleast_3d(values)[rows + -rows % height :][:height, :, 0]
+        last, filling = beyond[:, :width], beyond[:, 2 * width :]
     if (last == grey).all() or (filling != grey).any():
         return None
     return values[:rows]
