@@ -83,6 +83,11 @@ Lungs are clear. If there is concern for pneumothorax, obtain an expiratory view
 Lungs are clear. CT is advised to exclude a nodule. =
 In this patient with a history of pneumonia, the lungs are clear. =
 Right basal pneumonia; follow up to ensure resolution. = opacity
+Evaluation of the lung bases is limited by small bilateral effusions. = effusion
+Without a prior study, the age of this nodule is unknown. = nodule_mass
+Large effusion with no mediastinal shift and adjacent atelectasis. = effusion atelectasis
+The pneumothorax has been evacuated. =
+Neg for PTX. =
 No new consolidation. Unchanged small effusions. = effusion
 """
 

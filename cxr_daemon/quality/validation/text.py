@@ -82,7 +82,7 @@ def _assessment_lines(assessment: Assessment) -> Iterator[str]:
         if finding.figures and finding.positives:
             yield f"{finding.figures.name.capitalize()}, in {finding.positives}: {_figures(finding.figures)}."
     for reason, count in assessment.unscored_reasons.items():
-        yield f"{count} got no score, and count as missed if abnormal: {reason}."
+        yield f"No score, so missed if abnormal: {reason} ({count})."
     for waits in assessment.waits[:2]:
         medians = f"{duration(waits.first_come.median)} first come first served, {duration(waits.ours.median)}"
         yield f"Median wait of {waits.name} studies: {medians} in the worklist's order."
