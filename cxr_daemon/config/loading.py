@@ -13,11 +13,12 @@ from cxr_daemon.config.base import ClientTls, Secret, Section, ServerTls
 from cxr_daemon.config.settings import Config
 from cxr_daemon.errors import ConfigError
 
-_KINDS = ("dicom", "dicomweb", "hl7", "fhir")
+_ARCHIVE_KINDS = ("dicom", "dicomweb")
+_KINDS = (*_ARCHIVE_KINDS, "hl7", "fhir")
 _PLAINER = {
     "missing": "this key is required",
-    "union_tag_not_found": f"'kind' is required: one of {', '.join(_KINDS)}",
-    "union_tag_invalid": f"'kind' must be one of {', '.join(_KINDS)}, in lower case",
+    "union_tag_not_found": "'kind' is required: one of KINDS",
+    "union_tag_invalid": "'kind' must be one of KINDS, in lower case",
     "list_type": "write a list, in square brackets (or [[double brackets]] for a destination)",
     "model_type": "write a section, such as [name] or { key = value }",
     "string_type": "write it in double quotes",
@@ -72,4 +73,6 @@ def _explain(error: ErrorDetails) -> str:
     parts = (f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in error["loc"] if part not in _KINDS)
     where = "".join(parts).lstrip(".")
     what = _PLAINER.get(error["type"], error["msg"].removeprefix("Value error, "))
+    if error["type"].startswith("union_tag"):
+        what = what.replace("KINDS", ", ".join(_ARCHIVE_KINDS if where == "archive" else _KINDS))
     return f"{where}: {what}" if where else what

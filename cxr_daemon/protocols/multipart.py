@@ -29,7 +29,7 @@ class PartReader:
         kind, options = parse_options_header(content_type)
         if kind.lower() != b"multipart/related" or not options.get(b"boundary"):
             raise MalformedBody("the content type is not multipart/related with a boundary", 415)
-        if options.get(b"type", _DICOM).lower() != _DICOM:
+        if options.get(b"type", _DICOM).lower().partition(b";")[0].strip() != _DICOM:
             raise MalformedBody("the parts are not of the type application/dicom", 415)
         self._is_whole = False
 

@@ -69,7 +69,7 @@ def patch(
     report_aborts(association, transport)
     route_data_sets(association, transport, open_sink)
     if association.is_requestor:
-        keep_responses_for_their_caller(association)
+        keep_responses_for_their_caller(association, is_retrieving=open_sink is not None)
     for speed_patch in SPEED_PATCHES:
         speed_patch(association, transport)
 
@@ -294,20 +294,21 @@ def route_data_sets(association: Association, transport: _PatchedSocket, open_si
     dimse.receive_primitive = receive_each_fragment  # type: ignore[method-assign]
 
 
-def keep_responses_for_their_caller(association: Association) -> None:
-    """Stop the background thread from taking a response, and wait for an image for as long as it keeps coming."""
+def keep_responses_for_their_caller(association: Association, is_retrieving: bool) -> None:
+    """Stop the background thread from taking a response, and in a retrieval wait for as long as bytes come."""
     dimse = association.dimse
     get_message = dimse.get_msg
 
     def get(block: bool = False) -> Any:
         if not block and not association._reactor_checkpoint.is_set():
             return None, None
-        context_id, message = get_message(block)
-        while block and message is None and _is_amid_data_set(association):
-            if idle_seconds(association) >= (association.dimse_timeout or 0):
-                break
-            context_id, message = get_message(block)
-        return context_id, message
+        if not (block and is_retrieving):
+            return get_message(block)
+        restart_idle_timer(association)
+        while idle_seconds(association) < (association.dimse_timeout or 0):
+            with contextlib.suppress(queue.Empty):
+                return dimse.msg_queue.get(timeout=_LONGEST_SLEEP)
+        return None, None
 
     dimse.get_msg = get  # type: ignore[method-assign]
 

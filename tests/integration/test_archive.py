@@ -1,6 +1,10 @@
 """Queries and retrieval, against Orthanc and DCMTK."""
 
+import contextlib
 import fnmatch
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime, timedelta
 
 import imagecodecs
@@ -11,6 +15,7 @@ from hypothesis import strategies as st
 from pydicom import uid
 from pydicom.dataset import Dataset
 
+from cxr_daemon.demo.archive import DemoArchive
 from cxr_daemon.demo.receivers import free_port
 from cxr_daemon.retrieval.archive import Archive
 from cxr_daemon.retrieval.client import Answers, ArchiveUnavailable, RetrievalFailed
@@ -155,3 +160,61 @@ def test_every_study_of_a_day_is_found_whatever_the_cap(times, has_times, cap, s
 def test_a_cap_that_cannot_be_got_around_is_reported():
     studies = [listed(number, "", "") for number in range(9)]
     assert DaySearch(capping(studies, 5, says_so=True, heeds_time=True)).studies_on(date.today()).is_capped
+
+
+class SparseArchive(DemoArchive):
+    """Refuses optional keys, and lists no images."""
+
+    def _find(self, event):
+        query = event.identifier
+        if query.QueryRetrieveLevel == "IMAGE" or "ModalitiesInStudy" in query or "BodyPartExamined" in query:
+            return [(0xA900, None)]
+        return super()._find(event)
+
+
+@contextlib.contextmanager
+def slow_link(port, bytes_a_second):
+    """Yields the port of a proxy for one connection, which slows what the archive sends."""
+
+    def relay(source, target, pause):
+        with contextlib.suppress(OSError):
+            while piece := source.recv(4096):
+                target.sendall(piece)
+                threading.Event().wait(pause * len(piece))
+            target.shutdown(socket.SHUT_WR)
+
+    def serve():
+        with server.accept()[0] as ours, socket.create_connection(("127.0.0.1", port)) as theirs:
+            onward = threads.submit(relay, ours, theirs, 0)
+            relay(theirs, ours, 1 / bytes_a_second)
+            onward.result()
+
+    with socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor(2) as threads:
+        threads.submit(serve)
+        yield server.getsockname()[1]
+
+
+def test_an_archive_that_is_sparse_and_slow(tmp_path):
+    """The image takes more than twice the time-out to arrive."""
+    chest = image(AccessionNumber="A-1")
+    with (
+        contextlib.closing(SparseArchive([chest])) as pacs,
+        slow_link(pacs.port, len(chest.PixelData) / 2.5) as port,
+        opened(section(port, timeout_s=1)) as archive,
+    ):
+        (study,) = archive.studies_with_accession("A-1")
+        (path,) = archive.download(study, tmp_path)
+    assert pydicom.dcmread(path).PixelData == chest.PixelData
+
+
+def test_an_archive_that_falls_silent_is_given_up():
+    class Silent(DemoArchive):
+        def _find(self, event):
+            given_up.wait(30)
+            return []
+
+    given_up = threading.Event()
+    with contextlib.closing(Silent([])) as pacs, opened(section(pacs.port, timeout_s=1)) as archive:
+        with pytest.raises(ArchiveUnavailable, match="did not answer a query in time"):
+            archive.studies_with_accession("A-1")
+        given_up.set()
