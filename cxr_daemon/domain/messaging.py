@@ -5,6 +5,7 @@ the gap. Corrections, merges, rejection notes and restores are only changes in w
 """
 
 import hashlib
+import itertools
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -172,13 +173,15 @@ class _Planner:
                 continue
             if image:  # The study is the same, and the PACS now files it under the corrected details.
                 said = replace(said, header=image.header)
-            self._send(replace(said, withdraws=said.id), after=said)
+            self.plan.send.append(replace(said, id=_digest(["withdrawal", said.id]), withdraws=said.id))
 
         image = standing.get(self.occasion.image_id or 0)
         if image and image.result_id not in documented and self._is_wanted(image) and self.occasion.scope == Scope.NEWS:
-            earlier = [told.statement for told in history if told.statement.image_id == image.id]
-            header = replace(image.header, context=self.order.context)
-            self._send(self._statement([image], header), after=_last(earlier), picture=image.digest)
+            statement = self._statement([image], replace(image.header, context=self.order.context))
+            # The same documents can be due again, after their withdrawal or for a reanalysis, and need a new id then.
+            used = withdrawn | {told.statement.id for told in history}
+            ids = (self._id_of(statement, [image.digest, number]) for number in itertools.count())
+            self.plan.send.append(replace(statement, id=next(each for each in ids if each not in used)))
 
     def summary(self, images: Sequence[Image], history: Sequence[Told]) -> None:
         """Bring the one word that a receiver holds on an order, or on a study, up to date."""
@@ -246,26 +249,34 @@ class _Planner:
             prior=top.prior,
         )
 
-    def _send(self, statement: Statement, after: Statement | None, picture: str | None = None) -> Statement:
-        """Give a statement an id that follows from what it says, and add it to the plan.
+    def _send(self, statement: Statement, after: Statement | None) -> Statement:
+        """Add a summary to the plan.
 
         The same words can be due twice, as when a flag returns after its withdrawal, and a receiver may drop a message
-        whose id it knows. So the id of a statement that follows another also depends on that one and on the occasion.
+        whose id it knows. So the id of a summary that follows another also depends on that one and on the occasion.
         """
-        header = statement.header
-        parts = [
-            self.receiver.subject.name,
-            list(vars(header.patient).values()),
-            [header.accession, header.study_uid, header.sop_instance_uid, picture],
-            [header.context.placer_number, header.context.filler_number],
-            [statement.outcome, sorted(statement.findings), statement.priority, statement.prior_date],
-            statement.verdict and statement.verdict.model,
-            statement.withdraws,
-            after and [after.id, self.occasion.token],
-        ]
-        statement = replace(statement, id=hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32])
+        statement = replace(statement, id=self._id_of(statement, after and [after.id, self.occasion.token]))
         self.plan.send.append(statement)
         return statement
+
+    def _id_of(self, statement: Statement, distinction: object) -> str:
+        """Derive an id from what a statement says, so that a restored site gives it the id that it had."""
+        header = statement.header
+        return _digest(
+            [
+                self.receiver.subject.name,
+                list(vars(header.patient).values()),
+                [header.accession, header.study_uid, header.sop_instance_uid, *header.order_numbers],
+                [statement.outcome, sorted(statement.findings), statement.priority, statement.prior_date],
+                statement.verdict and statement.verdict.model,
+                statement.withdraws,
+                distinction,
+            ]
+        )
+
+
+def _digest(parts: list[object]) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
 
 def _possible_last_words(history: Sequence[Told]) -> list[Told]:
