@@ -37,6 +37,10 @@ class UnusableImage(CxrError):
         return self.reason
 
 
+class UnusableMessage(CxrError):
+    """An inbound HL7 message cannot be applied, and sending it again would not help."""
+
+
 class DeliveryError(CxrError):
     """A destination gave no usable answer, so the message may have arrived. It is retried for as long as it takes."""
 

@@ -9,6 +9,7 @@ IMAGES = Counter("cxr_images", "Images by outcome", ["outcome", "reason"])
 RESENDS = Counter("cxr_resends", "Images that had a result already")
 REFUSALS = Counter("cxr_refusals", "Associations and objects that the listener refused", ["reason"])
 DOUBTFUL_TEXT = Counter("cxr_undecodable_text", "Images whose names or other text may be garbled", ["caller"])
+HL7_MESSAGES = Counter("cxr_hl7_messages", "Inbound HL7 messages", ["result"])
 DELIVERIES = Counter("cxr_deliveries", "Tries at delivery", ["destination", "result"])
 ERRORS = Counter("cxr_errors", "Failures inside the daemon", ["part"])
 
@@ -26,9 +27,12 @@ for _reason in (
     "internal",
     "unreadable",
     "too_large",
+    "hl7_connection",
 ):
     REFUSALS.labels(_reason)
 for _part in ("store", "engine", "analysis", "job", "web", "archive", "alert"):
     ERRORS.labels(_part)
 for _reason in ("failed", "decoder_crash", "decoder_timeout", "file_error"):
     IMAGES.labels("not_analysed", _reason)
+HL7_MESSAGES.labels("refused")
+IMAGES.labels("ignored", "old_study")

@@ -64,6 +64,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The listener refuses senders: {{ $labels.reason }}."
+      - alert: CxrRefusingHl7
+        expr: increase(cxr_hl7_messages_total{result="refused"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Inbound HL7 messages are refused; see the log."
+      - alert: CxrOldStudies
+        expr: increase(cxr_images_total{reason="old_study"}[1h]) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "Images are ignored for their study date. If they are not priors, a device's clock is wrong."
       - alert: CxrInternalErrors
         expr: increase(cxr_errors_total[15m]) > 0
         labels: {severity: warning}

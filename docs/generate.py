@@ -13,6 +13,7 @@ from pydicom.uid import UID
 
 from cxr_daemon.config import alerts, archive, base, destinations, settings
 from cxr_daemon.config.eligibility import Eligibility
+from cxr_daemon.config.hl7_listener import Hl7Listener
 from cxr_daemon.config.stow import Stow
 from cxr_daemon.config.web import Oidc, Web
 from cxr_daemon.delivery.dicom import SOP_CLASSES
@@ -25,6 +26,7 @@ SECTIONS: dict[str, type[base.Section]] = {
     "Top level": settings.Config,
     "[listener]": settings.Listener,
     "[stow]": Stow,
+    "[hl7_listener]": Hl7Listener,
     "[limits]": settings.Limits,
     "[eligibility]": Eligibility,
     "[model]": settings.Model,

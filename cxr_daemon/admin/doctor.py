@@ -67,6 +67,8 @@ def examine(config: Config) -> Iterator[Finding]:
     if config.archive:
         remedy = "check its address, and that it lets our AE title or credentials query and retrieve"
         yield _check("archive", lambda: _archive(config), remedy)
+    if "listen" in config.roles and (feed := config.hl7_listener):
+        yield _check("hl7_listener", lambda: _port(feed.host, feed.port), "choose an address of this host")
     for name, error in probe_all(config).items():
         remedy = "check its address, port and firewall, and that it knows our AE title, address or credentials"
         yield Finding(f"destination {name}", error or "answers", remedy if error else None)

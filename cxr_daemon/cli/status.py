@@ -8,7 +8,7 @@ import typer
 
 from cxr_daemon.cli.common import DEFAULT_CONFIG, AsJson, ConfigFile, audit, print_json, site
 from cxr_daemon.errors import CxrError
-from cxr_daemon.terminal import print_table
+from cxr_daemon.terminal import print_table, printable
 
 if TYPE_CHECKING:
     from cxr_daemon.domain.orders import Image
@@ -28,12 +28,13 @@ _CONFLICT_WORDS = {
 @app.command()
 def status(config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
     """Show the queues, the last day's outcomes, conflicts and the disk."""
-    from cxr_daemon.store import conflicts, deliveries, statistics
+    from cxr_daemon.store import arrivals, conflicts, deliveries, statistics
     from cxr_daemon.store.opening import is_served
 
     with site(config) as (settings, database, spool):
         waiting, age = statistics.backlog(database)
         outcomes = statistics.outcomes_since(database, database.now() - 86400)
+        too_old = arrivals.too_old_since(database, database.now() - 86400)
         queues = deliveries.queues(database, [destination.name for destination in settings.destinations])
         conflict_count, newest = conflicts.count_open(database), conflicts.newest_open(database, _CONFLICTS_SHOWN)
         running, free = is_served(settings), spool.free_bytes()
@@ -46,6 +47,7 @@ def status(config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None
                 "oldest_waiting_s": age,
                 "free_bytes": free,
                 "last_day": outcomes,
+                "too_old_by_device": too_old,
                 "destinations": [dataclasses.asdict(queue) for queue in queues],
                 "identity_conflicts": conflict_count,
             }
@@ -57,6 +59,8 @@ def status(config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None
     else:
         print(f"Waiting:  {waiting} images")
     print(f"Last day: {', '.join(f'{count} {name}' for name, count in outcomes.items()) or 'no images'}")
+    for device, count in too_old.items():
+        print(f"          {count} from {printable(device)} were ignored only for their study date. Is its clock right?")
     print(f"Disk:     {free / 2**30:.1f} GB free\n")
     _print_queues(queues)
     if newest:

@@ -2,14 +2,16 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, StringConstraints, model_validator
 
 from cxr_daemon.config.base import AeTitle, ClientTls, Host, HttpService, Port, Section
-from cxr_daemon.domain.identity import OrderContext, Priority
+from cxr_daemon.domain.findings import FindingName
+from cxr_daemon.domain.identity import OrderContext, OrderStatus, Priority, highest
 from cxr_daemon.domain.messaging import Subject
 from cxr_daemon.domain.verdict import Outcome, Verdict
 
 Document = Literal["sr", "basic_text_sr", "secondary_capture"]
+Raised = Literal["A", "S"]
 Reported = Literal["flagged", "not_flagged", "not_analysed"]
 
 
@@ -20,6 +22,8 @@ class BaseDestination(Section):
     """Send results only for images from these calling AE titles. Unset: from all."""
     outcomes: list[Reported] = Field(["flagged", "not_flagged", "not_analysed"], min_length=1)
     """The outcomes to send. DICOM documents exist only for the first two."""
+    patient_classes: list[Annotated[str, StringConstraints(to_upper=True)]] | None = Field(None, min_length=1)
+    """Send results only for these values of PV1-2, such as `E`, and where the class is unknown. Unset: for all."""
     timeout_s: float = Field(30, gt=0, le=60)
     """How long to wait for a connection or an answer."""
     tls: ClientTls | None = None
@@ -29,6 +33,8 @@ class BaseDestination(Section):
         return outcome in self.outcomes
 
     def wants(self, caller: str, outcome: str, context: OrderContext) -> bool:
+        if self.patient_classes and context.patient_class not in ("", "U", *self.patient_classes):
+            return False
         return self.takes(outcome) and (self.callers is None or caller in self.callers)
 
     def priority_for(self, verdict: Verdict, context: OrderContext) -> Priority | None:
@@ -108,9 +114,13 @@ class Hl7Destination(TcpDestination):
     receiving_facility: str = ""
     """MSH-6."""
     accession_fields: list[Literal["OBR-2", "OBR-3", "OBR-18", "OBR-19", "OBR-20"]] = Field(["OBR-18"], min_length=1)
-    """Where the accession number goes."""
-    priority: Literal["A", "S"] = "A"
-    """What a flag raises the priority to: ASAP or stat."""
+    """Where the accession number goes. It also stands in OBR-2 and OBR-3 if the order's own numbers are unknown."""
+    priority: Literal["A", "S", "none"] = "A"
+    """What a flag raises the priority to: ASAP or stat. With `none`, only the next two keys raise it."""
+    finding_priorities: dict[FindingName, Raised] = {}
+    """The priority for a flagged finding: `{ pneumothorax = "S" }`."""
+    score_priorities: dict[Raised, Annotated[float, Field(ge=0, le=1)]] = {}
+    """The abnormality score from which a flag gets a priority: `{ S = 0.95 }`."""
     issuer: str = ""
     """PID-3.4 for images that have no Issuer of Patient ID."""
 
@@ -119,9 +129,17 @@ class Hl7Destination(TcpDestination):
         return Subject.ORDER
 
     def priority_for(self, verdict: Verdict, context: OrderContext) -> Priority | None:
-        if verdict.outcome != Outcome.FLAGGED:
+        """Return the highest priority that a flag earns, and never a lower one than its order has."""
+        if verdict.outcome != Outcome.FLAGGED or context.status != OrderStatus.OPEN:
             return None
-        return Priority(self.priority)
+        earned: list[str] = [code for code, score in self.score_priorities.items() if (verdict.score or 0) >= score]
+        flagged = {finding.name for finding in verdict.flagged_findings}
+        earned += [code for name, code in self.finding_priorities.items() if name in flagged]
+        if self.priority != "none":
+            earned.append(self.priority)
+        if not earned:
+            return None
+        return highest(*map(Priority, earned), context.priority)
 
 
 class FhirDestination(HttpDestination):

@@ -1,5 +1,7 @@
 """Which images are meant for us, by their headers."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from cxr_daemon.config.base import Section
@@ -42,3 +44,5 @@ class Eligibility(Section):
     """Older studies are ignored. Set it where a PACS forwards the priors that it fetches."""
     prior_after_days: int | None = Field(7, ge=1)
     """A study this old is a prior, and ignored, if a study of the patient from within that time has reached us."""
+    report_as_not_analysed: list[Literal["age", "old_study"]] = []
+    """Report the images that `min_age` and `max_age`, or `max_study_age_days`, exclude, in place of ignoring them."""

@@ -21,6 +21,7 @@ from cxr_daemon.config.base import (
 )
 from cxr_daemon.config.destinations import Destination
 from cxr_daemon.config.eligibility import Eligibility
+from cxr_daemon.config.hl7_listener import Hl7Listener
 from cxr_daemon.config.stow import Stow
 from cxr_daemon.config.web import Web
 from cxr_daemon.domain.pictures import MAX_PIXELS
@@ -138,6 +139,8 @@ class Config(Section):
     """The DICOM port."""
     stow: Stow | None = None
     """The port for STOW-RS."""
+    hl7_listener: Hl7Listener | None = None
+    """The port for orders, patient changes and final reports."""
     limits: Limits = Limits()
     """What is refused."""
     eligibility: Eligibility = Eligibility()
@@ -173,6 +176,6 @@ class Config(Section):
             named.discard(self.archive.caller_name)
         if self.stow:
             named.discard(self.stow.caller)
-        if strangers := (named | set(self.listener.caller_addresses)) - set(self.listener.allowed_callers):
-            raise ValueError(f"the caller {min(strangers)!r} is not in listener.allowed_callers")
+        if unknown := (named | set(self.listener.caller_addresses)) - set(self.listener.allowed_callers):
+            raise ValueError(f"the caller {min(unknown)!r} is not in listener.allowed_callers")
         return self

@@ -10,34 +10,9 @@ from collections.abc import Iterator
 from cxr_daemon.config.destinations import Hl7Destination
 from cxr_daemon.domain.records import Message
 from cxr_daemon.errors import DeliveryError, DeliveryRefused, DestinationUnavailable
-from cxr_daemon.protocols.tcp import acknowledge_at_once
+from cxr_daemon.protocols.mllp import FrameReader, frame
 
-START, END = b"\x0b", b"\x1c\r"
 MAX_ANSWER = 1 << 20
-
-
-def frame(payload: bytes) -> bytes:
-    return START + payload + END
-
-
-def read_frames(connection: socket.socket, deadline: float, limit: int = MAX_ANSWER) -> Iterator[bytes]:
-    """Each whole frame, however the bytes are split, until the peer closes. `deadline` is by `time.monotonic`."""
-    buffer, total = bytearray(), 0
-    while True:
-        connection.settimeout(max(deadline - time.monotonic(), 0.001))
-        acknowledge_at_once(connection)
-        if time.monotonic() > deadline:
-            raise TimeoutError
-        if not (chunk := connection.recv(65536)):
-            return
-        if (total := total + len(chunk)) > limit:
-            raise DeliveryError(f"the answer is longer than {limit} bytes")
-        searched = max(len(buffer) - 1, 0)
-        buffer += chunk
-        while (end := buffer.find(END, searched)) >= 0:
-            yield bytes(buffer[:end].rpartition(START)[2])
-            del buffer[: end + len(END)]
-            searched = 0
 
 
 def acknowledgement(answer: bytes) -> tuple[str, str, str]:
@@ -87,10 +62,11 @@ class MllpSender:
         connection = self._connection = self._connection or self._connect()
         connection.settimeout(self._destination.timeout_s)
         connection.sendall(frame(message.payload))
+        reader, deadline = FrameReader(connection, MAX_ANSWER), time.monotonic() + self._destination.timeout_s
         strays = 0
         try:
-            for answer in read_frames(connection, time.monotonic() + self._destination.timeout_s):
-                code, answered, error = acknowledgement(answer)
+            while answer := reader.read(deadline):
+                code, answered, error = acknowledgement(answer.content)
                 # A receiver that could not parse the message cannot quote its ID.
                 if answered == message.id or (not answered and code in ("AE", "AR", "CE", "CR")):
                     return code, error
@@ -116,6 +92,7 @@ class MllpSender:
             yield
         except (OSError, DeliveryError) as error:
             self.close()
-            late = f"no answer within {destination.timeout_s:g} s" if isinstance(error, TimeoutError) else None
-            cause = late or getattr(error, "strerror", None) or error
+            cause = getattr(error, "strerror", None) or error
+            if isinstance(error, TimeoutError):
+                cause = f"no answer within {destination.timeout_s:g} s"
             raise kind(f"{destination.host}:{destination.port}: {cause}") from error

@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 from pynetdicom import evt
 
 from cxr_daemon.delivery.dicom import SOP_CLASSES
-from cxr_daemon.delivery.mllp import frame, read_frames
-from cxr_daemon.errors import DeliveryError
 from cxr_daemon.protocols import associations, pynetdicom_patches
+from cxr_daemon.protocols.mllp import FrameReader, frame
 
 HOST = "127.0.0.1"
 
@@ -61,10 +60,11 @@ class Ris(socketserver.ThreadingTCPServer):
         threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True).start()
 
     def finish_request(self, request: Any, client_address: object) -> None:
-        with contextlib.suppress(OSError, DeliveryError):
-            for message in read_frames(request, time.monotonic() + 3600, limit=1 << 30):
-                self.arrivals.append(Arrival(time.monotonic(), message))
-                self.answer(request, message.split(b"|")[9])
+        reader = FrameReader(request, limit=1 << 30)
+        with contextlib.suppress(OSError):
+            while message := reader.read(time.monotonic() + 3600):
+                self.arrivals.append(Arrival(time.monotonic(), message.content))
+                self.answer(request, message.content.split(b"|")[9])
 
     def answer(self, connection: socket.socket, control_id: bytes) -> None:
         connection.sendall(ack(control_id))

@@ -1,5 +1,7 @@
 """What the demo sends, and how."""
 
+import socket
+import time
 from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
@@ -15,6 +17,7 @@ from cxr_daemon.errors import CxrError
 from cxr_daemon.imaging import load_picture
 from cxr_daemon.imaging.dicomfile import is_raster
 from cxr_daemon.protocols import associations, pynetdicom_patches
+from cxr_daemon.protocols.mllp import FrameReader, frame
 
 CALLER = "DEMO"
 
@@ -53,6 +56,22 @@ def prior() -> Dataset:
     """Return an earlier study of the first sample's patient. There is only one chest at hand, so it is the same."""
     identity = {"PatientName": "Demo^Sample 1", "PatientID": "DEMO1", "AccessionNumber": "A0901"}
     return as_new_study(wg04("RG1_UNCR"), **identity, StudyDate="20040301")
+
+
+def send_order(port: int) -> None:
+    """Send the first sample's order, a stat one from the emergency department, as a RIS would."""
+    segments = [
+        "MSH|^~\\&|RIS||CXR-DAEMON||20270104093000||ORM^O01|1|P|2.3",
+        "PID|1||DEMO1||Demo^Sample 1",
+        "PV1|1|E|ED^4||||||||||||||||V2001",
+        "ORC|NW|P3001|F4001||||^^^^^S",
+        "OBR|1|P3001|F4001|XRCH^Chest, one view^L||||||||||||||A1001||||||CR",
+    ]
+    with socket.create_connection((HOST, port), 30) as connection:
+        connection.sendall(frame("".join(f"{line}\r" for line in segments).encode()))
+        answer = FrameReader(connection, limit=4096).read(time.monotonic() + 30)
+    if answer is None or b"MSA|AA" not in answer.content:
+        raise CxrError("the daemon did not accept the demo's order")
 
 
 def from_file(path: Path) -> Dataset:

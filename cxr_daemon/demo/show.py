@@ -33,6 +33,7 @@ from cxr_daemon.terminal import print_table
 _CONFIG = """
 data_dir = "data"
 listener = {{ port = {dicom}, allowed_callers = ["{caller}"] }}
+hl7_listener = {{ port = {hl7} }}
 limits = {{ min_free_disk_mb = 0 }}
 web = {{ port = {web} }}
 archive = {{ kind = "dicom", host = "{host}", port = {archive}, ae_title = "ARCHIVE", catch_up = false }}
@@ -49,13 +50,16 @@ def run(paths: list[Path], keep: bool) -> None:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cxr-demo-")))
         pacs, ris = stack.enter_context(contextlib.closing(Pacs())), stack.enter_context(contextlib.closing(Ris()))
         archive = stack.enter_context(contextlib.closing(DemoArchive([samples.prior()])))
-        dicom, web, config = free_port(), free_port(), folder / "config.toml"
+        dicom, hl7, web, config = free_port(), free_port(), free_port(), folder / "config.toml"
         ports = {"dicom": dicom, "web": web, "pacs": pacs.port, "ris": ris.port, "archive": archive.port}
-        config.write_text(_CONFIG.format(**ports, host=HOST, caller=samples.CALLER))
+        config.write_text(_CONFIG.format(**ports, hl7=hl7, host=HOST, caller=samples.CALLER))
         print("Starting a daemon, a PACS, an archive and a RIS on loopback...", flush=True)
         ready = stack.enter_context(_daemon(config))
         print(f"The model {ready['model']} is running on {ready['device']}.\n")
         database, _ = stack.enter_context(open_store(load_config(config)))
+        if not paths:
+            samples.send_order(hl7)
+            print("The RIS has sent a stat order for the first chest, so its flag goes out as stat.\n")
         rows, compared = [], ""
         for title, load in _inputs(paths):
             rows.append((title, *_send(load, dicom, database, pacs, ris)))
@@ -80,22 +84,25 @@ def _inputs(paths: list[Path]) -> Iterator[tuple[str, Callable[[], Dataset]]]:
 
 @contextlib.contextmanager
 def _daemon(config: Path) -> Iterator[dict[str, str]]:
-    """Yields its `ready` event."""
+    """Run a daemon for the length of the block, and yield its `ready` event."""
     log = config.with_suffix(".log")
     command = [sys.executable, "-m", "cxr_daemon", "serve", "--config", str(config)]
     with log.open("w") as output, subprocess.Popen(command, stderr=output) as process:
         try:
-            while not (
-                ready := [
-                    line for line in log.read_text().splitlines(True) if '"ready"' in line and line.endswith("\n")
-                ]
-            ):
+            while (ready := _ready_event(log)) is None:
                 if process.poll() is not None:
                     raise CxrError(f"the daemon did not start: {log.read_text().strip()}")
                 time.sleep(0.05)
-            yield json.loads(ready[0])
+            yield ready
         finally:
             process.terminate()
+
+
+def _ready_event(log: Path) -> dict[str, str] | None:
+    for line in log.read_text().splitlines(keepends=True):
+        if '"ready"' in line and line.endswith("\n"):
+            return json.loads(line)
+    return None
 
 
 def _send(load: Callable[[], Dataset], port: int, database: Database, pacs: Pacs, ris: Ris) -> tuple[str, ...]:
@@ -103,8 +110,10 @@ def _send(load: Callable[[], Dataset], port: int, database: Database, pacs: Pacs
         dataset = load()
         start = time.monotonic()
         status = samples.store(dataset, port)
-    except Exception as error:  # noqa: BLE001 - a user's file may be anything, and the others should still go
-        return "Not sent", "", str(error) if isinstance(error, CxrError) else "the file cannot be read as DICOM"
+    except CxrError as error:
+        return "Not sent", "", str(error)
+    except Exception:  # noqa: BLE001 - a user's file may be anything, and the others should still go
+        return "Not sent", "", "the file cannot be read as DICOM"
     if status.get("Status") != 0:
         return "Refused", "", status.get("ErrorComment", "its class or encoding is not accepted")
     _wait_until(lambda: _is_idle(database))
@@ -114,12 +123,12 @@ def _send(load: Callable[[], Dataset], port: int, database: Database, pacs: Pacs
         if peer.arrivals and peer.arrivals[-1].at > start
     }
     found = images.with_uid(database, dataset.SOPInstanceUID)
-    result = summary(found[-1].verdict) if found and found[-1].verdict else ("", "", "")
-    return (
-        *result,
-        ", ".join(arrived) or "nothing",
-        f"{(max(arrived.values()) - start) * 1000:.0f} ms" if arrived else "",
-    )
+    result = ("", "", "")
+    if found and found[-1].verdict:
+        result = summary(found[-1].verdict)
+    if not arrived:
+        return *result, "nothing", ""
+    return *result, ", ".join(arrived), f"{(max(arrived.values()) - start) * 1000:.0f} ms"
 
 
 def _wait_for_prior(database: Database) -> str:

@@ -11,7 +11,7 @@ from cxr_daemon.config.settings import Config
 from cxr_daemon.domain.orders import Purpose
 from cxr_daemon.domain.records import Header
 from cxr_daemon.domain.verdict import Outcome, Verdict
-from cxr_daemon.intake.eligibility import screen, screen_date
+from cxr_daemon.intake.eligibility import beyond_limits, screen, screen_date
 from cxr_daemon.store import arrivals, images, jobs
 from cxr_daemon.store.database import Database
 
@@ -38,16 +38,27 @@ def admit(
     caller removes. From `before_commit` on, a row may name the file even if an error follows.
     """
     verdict = _reason_to_ignore(database, config, header, purpose)
+    is_earlier = purpose == Purpose.LIVE and _is_prior(database, header)
+    if purpose.is_reported and not is_earlier and beyond_limits(header, config.eligibility):
+        verdict = None  # A worker gives it the result `not_analysed`.
     # However late or ineligible a correction is, it must reach a worker, which withdraws the result that it corrects.
     if verdict and not arrivals.was_queued(database, header.sop_instance_uid):
-        if image_id := images.add_ignored(database, header, caller, verdict, purpose):
-            metrics.IMAGES.labels(verdict.outcome, verdict.reason_code).inc()
-            log.info("image_ignored", image=image_id, caller=caller, reason=verdict.reason)
+        list_as_ignored(database, header, caller, verdict, purpose)
         return None
-    is_earlier = purpose == Purpose.LIVE and _is_prior(database, header)
     if (verdict or is_earlier) and not arrivals.was_queued(database, header.sop_instance_uid, reported_only=True):
         purpose = Purpose.PRIOR
     return jobs.add(database, header, caller, make_durable(), purpose, before_commit)
+
+
+def list_as_ignored(database: Database, header: Header, caller: str, verdict: Verdict, purpose: Purpose) -> None:
+    image_id = images.add_ignored(database, header, caller, verdict, purpose)
+    if image_id is None:
+        return
+    metrics.IMAGES.labels(verdict.outcome, verdict.reason_code).inc()
+    if verdict.reason_code == "old_study":  # A device whose clock was reset dates today's films long ago.
+        log.warning("image_ignored", image=image_id, caller=caller, reason=verdict.reason)
+    else:
+        log.info("image_ignored", image=image_id, caller=caller, reason=verdict.reason)
 
 
 def _reason_to_ignore(database: Database, config: Config, header: Header, purpose: Purpose) -> Verdict | None:

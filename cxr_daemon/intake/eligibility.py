@@ -53,6 +53,16 @@ def screen_date(
     return None
 
 
+def beyond_limits(header: Header, rules: Eligibility) -> Verdict | None:
+    """Return `not_analysed` for an image that only an age limit excludes, if the site wants the RIS told of those."""
+    if not rules.report_as_not_analysed:
+        return None
+    verdict = screen(header, rules) or screen_date(header, rules)
+    if verdict and verdict.reason_code in rules.report_as_not_analysed:
+        return Verdict(Outcome.NOT_ANALYSED, verdict.reason, verdict.reason_code)
+    return None
+
+
 def _by_kind(header: Header, rules: Eligibility) -> Verdict | None:
     if header.manufacturer == PRODUCT:
         return _ignored("own_output", "it is our own output")

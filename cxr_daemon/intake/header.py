@@ -63,7 +63,7 @@ def header_of(
     instance = copied["sop_instance_uid"] = copied["sop_instance_uid"] or sop_instance_uid
     for name in ("study_uid", "series_uid"):
         copied[name] = copied[name] or f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, name + instance).int}"
-    for request in _items(dataset, "RequestAttributesSequence")[:1]:
+    for request in items_of(dataset, "RequestAttributesSequence")[:1]:
         copied["accession"] = copied["accession"] or text_of(request, "AccessionNumber")
     birth_date, study_date = _date(dataset, "PatientBirthDate"), _date(dataset, "StudyDate")
     rows, columns = _count(dataset, "Rows"), _count(dataset, "Columns")
@@ -96,15 +96,15 @@ def doubtful_fields(header: Header, dataset: Dataset) -> list[str]:
 
 def _order_context(dataset: Dataset, accession: str) -> OrderContext:
     """Read what the device copied from its worklist, from the Request Attributes Sequence or the top level."""
-    requests = _items(dataset, "RequestAttributesSequence")[:_MAX_REQUESTS]
+    requests = items_of(dataset, "RequestAttributesSequence")[:_MAX_REQUESTS]
     # An image that serves several requests must not take the numbers of another order.
     sources = [*(item for item in requests if text_of(item, "AccessionNumber") in ("", accession)), dataset]
 
     def first(keyword: str) -> str:
         return next(filter(None, (text_of(source, keyword) for source in sources)), "")
 
-    codes = [item for source in sources for item in _items(source, "RequestedProcedureCodeSequence")]
-    codes += _items(dataset, "ProcedureCodeSequence")
+    codes = [item for source in sources for item in items_of(source, "RequestedProcedureCodeSequence")]
+    codes += items_of(dataset, "ProcedureCodeSequence")
     procedure: tuple[str, ...] = ()
     if codes and text_of(codes[0], "CodeValue"):
         procedure = tuple(text_of(codes[0], part) for part in ("CodeValue", "CodeMeaning", "CodingSchemeDesignator"))
@@ -126,7 +126,7 @@ def _is_derived(dataset: Dataset, sop_class_uid: str) -> bool:
 
 
 def _source_uids(dataset: Dataset) -> tuple[str, ...]:
-    items = _items(dataset, "SourceImageSequence")[:_MAX_SOURCES]
+    items = items_of(dataset, "SourceImageSequence")[:_MAX_SOURCES]
     return tuple(filter(None, (text_of(item, "ReferencedSOPInstanceUID") for item in items)))
 
 
@@ -137,7 +137,7 @@ def _count(dataset: Dataset, keyword: str) -> int:
     return 0
 
 
-def _items(dataset: Dataset, keyword: str) -> list[Dataset]:
+def items_of(dataset: Dataset, keyword: str) -> list[Dataset]:
     items = _value(dataset, keyword)
     if not isinstance(items, Sequence):
         return []
@@ -164,7 +164,7 @@ def text_of(dataset: Dataset, keyword: str) -> str:
 
 
 def _meaning(dataset: Dataset, keyword: str) -> str:
-    if items := _items(dataset, keyword):
+    if items := items_of(dataset, keyword):
         return text_of(items[0], "CodeMeaning")
     return ""
 

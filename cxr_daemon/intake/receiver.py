@@ -11,10 +11,11 @@ from cxr_daemon.domain.orders import Purpose
 from cxr_daemon.domain.records import Header
 from cxr_daemon.errors import StoreError, UnusableImage
 from cxr_daemon.imaging.dicomfile import read_header
-from cxr_daemon.intake.admission import admit
+from cxr_daemon.intake.admission import admit, list_as_ignored
 from cxr_daemon.intake.eligibility import RADIOGRAPHS, screen
 from cxr_daemon.intake.header import doubtful_fields, header_of
 from cxr_daemon.intake.incoming import Incoming
+from cxr_daemon.intake.rejection_notes import apply_rejection_note
 from cxr_daemon.store.database import Database
 
 log = structlog.get_logger()
@@ -69,6 +70,9 @@ def receive(database: Database, config: Config, incoming: Incoming, sender: Send
         if incoming.too_large and not screen(header, config.eligibility):
             reason = f"the object is over the limit of {config.limits.max_object_mb} MB"
             return refuse("too_large", reason, sender.caller, header)
+        if note := apply_rejection_note(database, config, dataset):
+            list_as_ignored(database, header, sender.caller, note, sender.purpose)
+            return Receipt(header=header)
         image = admit(database, config, header, sender.caller, incoming.make_durable, incoming.keep, sender.purpose)
         if image:
             log.info("image_received", image=image, caller=sender.caller, bytes=incoming.size)

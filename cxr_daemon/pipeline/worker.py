@@ -15,6 +15,7 @@ from cxr_daemon.domain.verdict import Outcome, Picture, Verdict
 from cxr_daemon.errors import EngineFailed, EngineUnavailable, StoreError, UnusableImage
 from cxr_daemon.imaging.decoders import DecoderPool
 from cxr_daemon.inference import Context
+from cxr_daemon.intake.eligibility import beyond_limits
 from cxr_daemon.pipeline.examination import Examination, examine, score
 from cxr_daemon.pipeline.models import Models
 from cxr_daemon.pipeline.site_rules import SiteRules
@@ -139,14 +140,22 @@ class Worker:
         if job.attempts > MAX_ATTEMPTS:
             return Examination(Verdict(Outcome.NOT_ANALYSED, f"analysis broke off {MAX_ATTEMPTS} times", "failed"))
         path, rules = self._path(image), messenger.config.eligibility
+        if image.purpose.is_reported and (excluded := beyond_limits(image.header, rules)):
+            return self._with_fingerprint(excluded, path)
         rule = self._rules.rule_for(models.live.bundle.id, image)
         found = examine(path, image.header, rules, self._decoders, models.live, _timer, rule)
         if found.verdict.reason_code == "file_error" and job.attempts < MAX_ATTEMPTS:
             raise UnusableImage("file_error", "the spooled file cannot be read")  # A shared folder may come back.
         if found.verdict.outcome == Outcome.IGNORED and found.decoded is None:
-            with contextlib.suppress(UnusableImage):  # Its picture tells whether it corrects a stored image.
-                return replace(found, decoded=self._decoders.decode(path))
+            return self._with_fingerprint(found.verdict, path)
         return found
+
+    def _with_fingerprint(self, verdict: Verdict, path: Path) -> Examination:
+        """Decode an image that its header has decided, since its picture tells whether it corrects a stored one."""
+        try:
+            return Examination(verdict, self._decoders.decode(path))
+        except UnusableImage:
+            return Examination(verdict)
 
     def _illustration(self, image: Image, messenger: Messenger) -> Picture | None:
         """Decode the larger picture for a Secondary Capture, if one is due. A flag does not fail for want of it."""

@@ -6,7 +6,8 @@ from typing import Any
 
 from cxr_daemon.config.destinations import FhirDestination
 from cxr_daemon.domain.findings import CATALOGUE, Code, Finding
-from cxr_daemon.domain.records import PRODUCT, Message, Report
+from cxr_daemon.domain.identity import OrderContext
+from cxr_daemon.domain.records import PRODUCT, Header, Message, Report
 from cxr_daemon.reporting import wording
 
 Json = dict[str, Any]
@@ -41,19 +42,45 @@ def build(report: Report, destination: FhirDestination) -> Message:
 
 
 def _diagnostic_report(report: Report, destination: FhirDestination, observations: list[Json]) -> Json:
-    accession = {
-        "type": _concept_in(f"{_HL7}/v2-0203", "ACSN", "Accession ID"),
-        "system": destination.accession_system,
-        "value": report.header.accession,
-    }
     study = {"system": "urn:dicom:uid", "value": f"urn:oid:{report.header.study_uid}"}
-    return _resource("DiagnosticReport", "report", wording.CHEST_XRAY, report, destination) | {
+    resource = _resource("DiagnosticReport", "report", wording.CHEST_XRAY, report, destination)
+    if procedure := report.header.context.procedure:
+        code, meaning, scheme, *_ = (*procedure, "", "")
+        resource["code"]["coding"].append({"system": _SYSTEMS.get(scheme), "code": code, "display": meaning})
+    return resource | {
         "category": [_concept_in(f"{_HL7}/v2-0074", "RAD", "Radiology")],
-        "basedOn": [{"type": "ServiceRequest", "identifier": accession}] if report.header.accession else None,
+        "basedOn": _requests(report.header, destination),
         "imagingStudy": [{"type": "ImagingStudy", "identifier": study}],
         "result": [{"reference": _address(observation)} for observation in observations],
         "conclusion": wording.text(report),
     }
+
+
+def _requests(header: Header, destination: FhirDestination) -> list[Json]:
+    """Refer to the order by each of its numbers. A result has no element for a priority, so the references show it."""
+    context = header.context
+    numbers = [
+        ("ACSN", "Accession ID", destination.accession_system, header.accession),
+        ("PLAC", "Placer Identifier", None, context.placer_number),
+        ("FILL", "Filler Identifier", None, context.filler_number),
+    ]
+    return [
+        {
+            "type": "ServiceRequest",
+            "identifier": {"type": _concept_in(f"{_HL7}/v2-0203", code, name), "system": system, "value": number},
+            "display": context.priority and f"Priority: {context.priority.name.lower()}",
+        }
+        for code, name, system, number in numbers
+        if number
+    ]
+
+
+def _encounter(context: OrderContext) -> Json:
+    encounter: Json = {"display": " ".join(filter(None, context.location))}
+    if context.visit_number:
+        kind = _concept_in(f"{_HL7}/v2-0203", "VN", "Visit number")
+        encounter |= {"type": "Encounter", "identifier": {"type": kind, "value": context.visit_number}}
+    return encounter
 
 
 def _observations(report: Report, destination: FhirDestination) -> list[Json]:
@@ -119,6 +146,7 @@ def _resource(kind: str, name: str, code: Code, report: Report, destination: Fhi
             "identifier": header.patient_id and patient,
             "display": header.patient_name.replace("^", " ").strip() or "Unnamed",
         },
+        "encounter": _encounter(header.context),
         "effectiveDateTime": day and f"{day[:4]}-{day[4:6]}-{day[6:]}",
         "issued": report.created.isoformat(timespec="seconds"),
     }

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from cxr_daemon.config.destinations import Hl7Destination
 from cxr_daemon.domain.findings import CATALOGUE, Code
+from cxr_daemon.domain.identity import OrderContext
 from cxr_daemon.domain.records import Message, Report
 from cxr_daemon.protocols.hl7_text import CODECS, escape, person_name
 from cxr_daemon.reporting import wording
@@ -27,11 +28,13 @@ class Observation(NamedTuple):
 
 def build(report: Report, destination: Hl7Destination) -> Message:
     control_id = report.id[:20].upper()
-    priority = destination.priority if wording.is_flag(report) else ""
+    priority = ""
+    if wording.is_flag(report):
+        priority = destination.priority_for(report.verdict, report.header.context) or ""
     segments = [
         ("MSH", _message_header(report, destination, control_id)),
         ("PID", _patient(report, destination)),
-        ("PV1", {1: "1", 2: "U"}),
+        ("PV1", _visit(report.header.context, destination.charset)),
         ("OBR", _request(report, destination, priority)),
     ]
     if destination.version >= "2.5":
@@ -76,15 +79,28 @@ def _patient(report: Report, destination: Hl7Destination) -> Fields:
     return fields
 
 
+def _visit(context: OrderContext, charset: str) -> Fields:
+    return {
+        1: "1",
+        2: escape(context.patient_class, charset) or "U",
+        3: _components(context.location, charset),
+        19: escape(context.visit_number, charset),
+    }
+
+
 def _request(report: Report, destination: Hl7Destination, priority: str) -> Fields:
-    header = report.header
+    header, charset = report.header, destination.charset
+    placer, filler = header.order_numbers
+    procedure = _components(header.context.procedure, charset) or _coded(wording.CHEST_XRAY)
     fields = {
         1: "1",
-        4: _coded(wording.CHEST_XRAY),
+        2: escape(placer, charset),
+        3: escape(filler, charset),
+        4: procedure,
         22: _report_time(report),
         24: "RAD",
         25: "C" if report.withdraws else "R",
-        44: _coded(wording.CHEST_XRAY),
+        44: procedure,
     }
     for name in destination.accession_fields:
         fields[int(name.removeprefix("OBR-"))] = escape(header.accession, destination.charset)
@@ -117,6 +133,10 @@ def _observations(report: Report, charset: str) -> list[Observation]:
 def _segment(name: str, fields: Fields) -> str:
     first = 2 if name == "MSH" else 1  # MSH-1 is the separator itself
     return "|".join([name, *(fields.get(number, "") for number in range(first, max(fields) + 1))]).rstrip("|") + "\r"
+
+
+def _components(values: tuple[str, ...], charset: str) -> str:
+    return "^".join(escape(value, charset) for value in values).rstrip("^")
 
 
 def _coded(code: Code) -> str:

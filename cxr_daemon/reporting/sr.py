@@ -7,7 +7,8 @@ from pydicom.dataset import Dataset
 from pydicom.filereader import read_dataset
 
 from cxr_daemon.domain.findings import CATALOGUE, Code, Finding
-from cxr_daemon.domain.records import Message, Report
+from cxr_daemon.domain.identity import OrderContext, Priority
+from cxr_daemon.domain.records import Header, Message, Report
 from cxr_daemon.reporting import dicom, sr_templates, wording
 from cxr_daemon.reporting.sr_templates import (
     CERTAINTY,
@@ -18,6 +19,8 @@ from cxr_daemon.reporting.sr_templates import (
     TRACKING_UID,
     Template,
 )
+
+_PRIORITIES = {Priority.STAT: "STAT", Priority.ASAP: "HIGH", Priority.ROUTINE: "ROUTINE"}
 
 
 def measurement_report(report: Report) -> Message:
@@ -81,6 +84,8 @@ def _refer_to_image(content: Dataset, template: Template, report: Report) -> Non
 
 
 def _finished(document: Dataset, report: Report, name: str) -> Message:
+    if report.header.context != OrderContext():
+        _add_order(document, report.header)
     if report.withdraws:
         series, instance = (
             dicom.derived_uid(report.withdraws, name, "series"),
@@ -90,6 +95,34 @@ def _finished(document: Dataset, report: Report, name: str) -> Message:
             _reference(report.header.study_uid, series, document.SOPClassUID, instance)
         ]
     return dicom.finish(document, report, name)
+
+
+def _add_order(document: Dataset, header: Header) -> None:
+    """Name the request that the report answers. The location and the priority extend the standard's attributes."""
+    context, request = header.context, Dataset()
+    code, meaning, scheme, *_ = (*context.procedure, "", "", "")
+    request.StudyInstanceUID, request.AccessionNumber = header.study_uid, header.accession
+    request.PlacerOrderNumberImagingServiceRequest = _long_string(context.placer_number)
+    request.FillerOrderNumberImagingServiceRequest = _long_string(context.filler_number)
+    request.RequestedProcedureID, request.RequestedProcedureDescription = "", _long_string(meaning)
+    request.ReferencedStudySequence, request.RequestedProcedureCodeSequence = [], []
+    if 0 < len(code) <= 16:
+        item = Dataset()
+        item.CodeValue, item.CodeMeaning = _long_string(code), _long_string(meaning or code)
+        item.CodingSchemeDesignator = _long_string(scheme)[:16] or "L"
+        request.RequestedProcedureCodeSequence.append(item)
+    if context.priority:
+        request.RequestedProcedurePriority = _PRIORITIES[context.priority]
+    document.ReferencedRequestSequence = [request]
+    if context.visit_number:
+        document.AdmissionID = _long_string(context.visit_number)
+    if context.location:
+        document.CurrentPatientLocation = _long_string(" ".join(filter(None, context.location)))
+
+
+def _long_string(text: str) -> str:
+    """Fit text from HL7 into one DICOM value, in which a backslash would begin another."""
+    return text.replace("\\", "/")[:64]
 
 
 def _item(document: Dataset, template: Template, name: str) -> Dataset:

@@ -1,7 +1,6 @@
 """The wiring: opens the stages that this host's roles need, and starts, reloads and drains them."""
 
 import contextlib
-import operator
 import socket
 import threading
 import time
@@ -19,6 +18,7 @@ from cxr_daemon.delivery.dispatcher import Dispatcher
 from cxr_daemon.errors import ConfigError, StoreError
 from cxr_daemon.imaging.decoders import DecoderPool
 from cxr_daemon.inference import Analyser
+from cxr_daemon.intake.hl7_listener import Hl7Port
 from cxr_daemon.intake.listener import Listener
 from cxr_daemon.pipeline.candidate import CandidateScorer
 from cxr_daemon.pipeline.models import Models, load_models
@@ -43,12 +43,22 @@ FIXED_AT_START = (
     "roles",
     "listener.host",
     "listener.port",
+    "hl7_listener.host",
+    "hl7_listener.port",
     "model.workers",
     "stow",
     "web",
 )
 DRAIN = 10.0
 """The longest wait for each of the listener, the workers and the dispatchers. What is left stays queued."""
+
+
+def _setting(config: Config, key: str) -> object:
+    """Look up a dotted key. One in an absent section is None."""
+    value: object = config
+    for name in key.split("."):
+        value = getattr(value, name, None)
+    return value
 
 
 class Daemon:
@@ -59,6 +69,7 @@ class Daemon:
         self._threads = WatchedThreads(on_failure)
         self._stop_work, self._stop_all = threading.Event(), threading.Event()
         self._listener: Listener | None = None
+        self._hl7_port: Hl7Port | None = None
         self._stow: StowServer | None = None
         self._models: Models | None = None
         self._dispatchers: list[Dispatcher] = []
@@ -79,7 +90,7 @@ class Daemon:
     def reload(self, config: Config) -> None:
         """Adopt a new configuration, whole or not at all: whatever can fail happens before anything is swapped."""
         for key in FIXED_AT_START:
-            if operator.attrgetter(key)(config) != operator.attrgetter(key)(self.config):
+            if _setting(config, key) != _setting(self.config, key):
                 raise ConfigError(f"a change of {key} needs a restart")
         self._adopt(config)
         self._start_dispatchers()
@@ -98,6 +109,8 @@ class Daemon:
         facts: dict[str, object] = {"version": __version__, "roles": config.roles, "shadow": config.shadow}
         if self._listener:
             facts["dicom"] = f"{config.listener.ae_title}@{config.listener.host}:{config.listener.port}"
+        if self._hl7_port and config.hl7_listener:
+            facts["hl7"] = f"{config.hl7_listener.host}:{config.hl7_listener.port}"
         if models:
             live = models.live
             facts |= {"model": live.bundle.id, "threshold": live.threshold, "device": live.engine.device}
@@ -114,6 +127,9 @@ class Daemon:
             self._listener = stack.enter_context(
                 contextlib.closing(Listener(self._database, self._spool, lambda: self.config, self._look_ahead))
             )
+        if "listen" in config.roles and config.hl7_listener:
+            self._hl7_port = Hl7Port(config.hl7_listener, lambda: self._messenger)
+            stack.callback(self._hl7_port.close)
         if "listen" in config.roles and config.stow:
             from cxr_daemon.intake.stow import StowServer
 
@@ -140,8 +156,13 @@ class Daemon:
                 Dispatcher(each, messenger.destination_ids[each.name], config.listener.ae_title, self._leases)
                 for each in config.destinations
             ]
+        hl7_tls = None
+        if config.hl7_listener and config.hl7_listener.tls:
+            hl7_tls = config.hl7_listener.tls.context()
         if self._listener:
             self._listener.use_tls(config.listener.tls)
+        if self._hl7_port:
+            self._hl7_port.use_tls(hl7_tls)
         if models:
             thresholds.note_models(self._database, models.in_words())
         for dispatcher in self._dispatchers:
@@ -176,6 +197,8 @@ class Daemon:
             archive = ArchiveWork(self._spool, lambda: self._messenger, self._stop_work)
             self._threads.start("catch-up", archive.run_catch_up)
             self._threads.start("priors", archive.run_priors)
+        if self._hl7_port:
+            self._threads.start("hl7 port", self._hl7_port.run)
         if self._stow:
             self._threads.start("stow", self._stow.run)
         self._threads.start(
@@ -211,6 +234,8 @@ class Daemon:
 
     def _drain(self) -> None:
         self._ready = False
+        if self._hl7_port:
+            self._hl7_port.stop(DRAIN / 2)
         if self._stow:
             self._stow.stop()
         if self._listener:

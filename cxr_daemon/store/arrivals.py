@@ -1,5 +1,6 @@
 """What the listener asks about earlier arrivals, before it queues another."""
 
+from collections import Counter
 from datetime import date, timedelta
 
 import sqlalchemy as sa
@@ -8,7 +9,7 @@ from cxr_daemon.domain.records import Header
 from cxr_daemon.domain.verdict import Outcome
 from cxr_daemon.store.database import Database
 from cxr_daemon.store.images import REPORTED
-from cxr_daemon.store.schema import images
+from cxr_daemon.store.schema import images, jobs
 from cxr_daemon.store.serialising import INDEXED_LENGTH
 
 _QUEUED = images.c.outcome.is_distinct_from(Outcome.IGNORED)
@@ -34,3 +35,17 @@ def latest_study_date(database: Database, header: Header, queued_only: bool = Fa
     if queued_only:
         query = query.where(_QUEUED, REPORTED)
     return database.value(query) or ""
+
+
+def is_waiting(database: Database, patient_id: str, accession: str | None = None) -> bool:
+    """Tell whether an image of a patient, or of one of their orders, waits for its result."""
+    query = sa.select(images.c.id).join(jobs).where(images.c.patient_id == patient_id[:INDEXED_LENGTH])
+    if accession is not None:
+        query = query.where(images.c.accession == accession[:INDEXED_LENGTH])
+    return database.value(query.limit(1)) is not None
+
+
+def too_old_since(database: Database, since: float) -> dict[str, int]:
+    """Count by device the images that were ignored only for their study date."""
+    query = sa.select(images.c.device).where(images.c.received_at >= since, images.c.reason_code == "old_study")
+    return Counter(row.device for row in database.rows(query))

@@ -65,8 +65,9 @@ class Leases:
 
     def recover(self) -> None:
         """Free what this node held when it last stopped. On SQLite there is no other node."""
+        claimable = schema.outbox.c.state.in_(("pending", "superseded"))  # A message can be cancelled on its way.
         with self.database.write() as transaction:
-            for table, among in ((schema.jobs, sa.true()), (schema.outbox, schema.outbox.c.state == "pending")):
+            for table, among in ((schema.jobs, sa.true()), (schema.outbox, claimable)):
                 ours = table.c.node == self._node
                 if self.database.is_sqlite:
                     ours = table.c.claim.is_not(None)

@@ -70,6 +70,11 @@ def save(transaction: Transaction, order: Order) -> None:
     transaction.execute(_UPDATE, {"order": order.id, **_columns(order)})
 
 
+def move_all(transaction: Transaction, retired: int, survivor: int) -> None:
+    """Give one patient's orders to another."""
+    transaction.execute(orders.update().where(orders.c.patient == retired).values(patient=survivor))
+
+
 def absorb(transaction: Transaction, survivor: Order, duplicate: Order) -> None:
     """Move the studies of a duplicate order, and so their messages, to the surviving one."""
     transaction.execute(studies.update().where(studies.c.order_id == duplicate.id).values(order_id=survivor.id))

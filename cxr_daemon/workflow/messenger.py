@@ -3,12 +3,12 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import datetime
 
 from cxr_daemon import reporting
 from cxr_daemon.config.settings import Config
 from cxr_daemon.domain.messaging import Occasion, Scope, Statement, Told, plan
-from cxr_daemon.domain.orders import Image, Order, Purpose, Study
+from cxr_daemon.domain.orders import CURRENT_DAYS, Image, Order, Purpose, Study
 from cxr_daemon.domain.records import Report
 from cxr_daemon.domain.verdict import Picture, Verdict
 from cxr_daemon.store import destinations, images, outbox, restoring, results, studies
@@ -40,7 +40,8 @@ class OrderState:
 
     def scope_of_changes(self) -> Scope:
         """Return how much a change to the order justifies sending. Old and reported orders get no further flags."""
-        if not self.order.is_reported and any(image.stands and image.is_current(date.today()) for image in self.images):
+        since = time.time() - CURRENT_DAYS * 86400
+        if not self.order.is_reported and any(image.stands and image.received_at > since for image in self.images):
             return Scope.UPDATES
         return Scope.RETRACTIONS
 

@@ -197,6 +197,7 @@ class Hospital(RuleBasedStateMachine):
         data_dir = self.folder / f"restored{next(self.numbers)}"
         restore(configuration(data_dir=str(data_dir)), folder)
         self._open(data_dir)
+        self.bench.leases.recover()
         self.analyse()
         assert (self.bench.claim("ris"), self.bench.claim("pacs")) == (None, None), "restored work goes out"
         for copy in self.sent[sent_by_then:]:

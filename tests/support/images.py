@@ -74,3 +74,16 @@ def saved(dataset, path):
 
 def parsed(payload):
     return pydicom.dcmread(io.BytesIO(payload))
+
+
+def rejection_note(*rejected, title="113037"):
+    """A Key Object Selection that names images, made by highdicom."""
+    import highdicom
+    from pydicom.sr.coding import Code
+
+    blanks = dict.fromkeys(("PatientBirthDate", "PatientSex", "StudyID", "StudyTime", "ReferringPhysicianName"), "")
+    rejected = [changed(each, **blanks) for each in rejected]
+    content = highdicom.ko.KeyObjectSelection(Code(title, "DCM", "Rejected"), referenced_objects=rejected)
+    return highdicom.ko.KeyObjectSelectionDocument(
+        rejected, content, uid.generate_uid(), 99, uid.generate_uid(), 1, manufacturer="PACS"
+    )

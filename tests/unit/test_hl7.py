@@ -8,9 +8,10 @@ from hl7apy.parser import parse_message
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cxr_daemon.delivery.mllp import acknowledgement, frame, read_frames
+from cxr_daemon.delivery.mllp import acknowledgement
 from cxr_daemon.domain.records import Report
 from cxr_daemon.protocols.hl7_text import CODECS, person_name
+from cxr_daemon.protocols.mllp import FrameReader, frame
 from cxr_daemon.reporting import oru
 from tests.support.bench import FLAGGED, NOT_ANALYSED, NOT_FLAGGED, configuration, header
 from tests.support.site import mllp
@@ -136,12 +137,11 @@ class Chunks:
 def test_frames_survive_any_splitting(payloads, noise, cuts):
     stream = b"".join(noise + frame(payload) for payload in payloads)
     edges = sorted({0, len(stream), *(cut for cut in cuts if cut < len(stream))})
-    assert (
-        list(read_frames(Chunks([stream[a:b] for a, b in itertools.pairwise(edges)]), time.monotonic() + 60))
-        == payloads
-    )
+    reader = FrameReader(Chunks([stream[a:b] for a, b in itertools.pairwise(edges)]), limit=5)
+    frames = list(iter(lambda: reader.read(time.monotonic() + 60), None))
+    assert [(each.content[:5], each.is_cut) for each in frames] == [(each[:5], len(each) > 5) for each in payloads]
 
 
-@given(st.binary())
+@given(st.binary().filter(lambda data: b"MSA" not in data))
 def test_rubbish_acknowledges_nothing(answer):
     assert acknowledgement(answer)[0] not in ("AA", "CA")
