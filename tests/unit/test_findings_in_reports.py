@@ -133,6 +133,7 @@ def test_the_presentation_state_shows_the_image_as_it_is_with_a_layer_for_each_f
     assert (tmp_path / "through.pgm").read_bytes() == (tmp_path / "plain.pgm").read_bytes()
 
 
+@pytest.mark.integration
 def test_a_presentation_state_adds_no_fault_to_any_real_header_and_can_be_withdrawn(tmp_path):
     for source in shared("dicom").glob("*/*.dcm"):
         original = pydicom.dcmread(source, force=True, stop_before_pixels=True)
