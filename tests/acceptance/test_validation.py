@@ -5,15 +5,18 @@ import json
 import shutil
 from dataclasses import replace
 
+import hl7.client
 import numpy as np
 import pytest
 from PIL import Image
 
+from cxr_daemon.demo.receivers import free_port
 from cxr_daemon.errors import LabelError
 from cxr_daemon.inference import DEFAULT_BUNDLE, Bundle
 from cxr_daemon.quality.validation.folder import write_folder
 from cxr_daemon.quality.validation.proposal_file import read_proposal, rules_in
 from cxr_daemon.quality.validation.report import validate
+from tests.support import feed
 from tests.support.archives import orthanc_archive, upload
 from tests.support.cases import hospital
 from tests.support.images import chest_pixels, image, leg_pixels, saved
@@ -109,7 +112,8 @@ def test_validate_takes_class_folders_and_old_images_and_says_why_none_is_scored
 
 
 def test_accepted_thresholds_and_a_candidate_on_a_live_site(new_site, ris, tmp_path):
-    site, model = new_site(destinations=[mllp(ris.port)]), Bundle.load(DEFAULT_BUNDLE).id
+    feed_port, model = free_port(), Bundle.load(DEFAULT_BUNDLE).id
+    site = new_site(destinations=[mllp(ris.port)], hl7_listener={"port": feed_port})
     low = [
         replace(each, scoring=replace(each.scoring, score=each.scoring.score / 100))
         for each in hospital(1200, model=model)
@@ -130,7 +134,11 @@ def test_accepted_thresholds_and_a_candidate_on_a_live_site(new_site, ris, tmp_p
     assert (analysed["outcome"], analysed["threshold_rule"]) == ("not_flagged", "view AP, device room1")
     assert b"rule for view AP, device room1" in b"".join(arrival.payload for arrival in ris.arrivals)
 
-    site.sql("UPDATE orders SET reported_at = changed_at + 60, report_text = 'Many masses.'")
+    with hl7.client.MLLPClient("127.0.0.1", feed_port) as ris_feed:
+        for film in films:
+            for text in ("The lungs are clear.", "Addendum after review. There are many masses."):
+                answer = ris_feed.send_message(feed.final_report(film.PatientID, film.AccessionNumber, text))
+                assert b"MSA|AA" in answer
     assert "2 abnormal and 0 normal" in site.cli("validate").stdout
     candidate = shutil.copytree(DEFAULT_BUNDLE, tmp_path / "candidate")
     manifest = json.loads((candidate / "manifest.json").read_text())

@@ -107,6 +107,7 @@ REPORTS = {
     "FINDINGS: No pneumothorax.\nADDENDUM: On review there is a small right pneumothorax.": "pneumothorax",
     "FINDINGS: Right nodule. Cardiomegaly.\nAddendum 03/04/2026 10:15: There is no nodule.": "cardiomegaly",
     "FINDINGS: Right nodule.\n*** ADDENDUM ***\nIMPRESSION: The nodule is a nipple shadow.": "",
+    "Right nodule. Cardiomegaly.\n\nAddendum by Dr. Roe. There is no nodule.": "cardiomegaly",
     "ADDENDUM: There is no pneumothorax.\nFINDINGS: Small pneumothorax. Small effusion.": "effusion",
     "FINDINGS: Left effusion.\nADDENDUM: Results were telephoned to the ward.": "effusion",
     "FINDINGS: No effusion.\nADDENDUM: The original report stated no effusion. There is an effusion.": "effusion",

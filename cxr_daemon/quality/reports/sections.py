@@ -41,6 +41,7 @@ class Splitter:
         self._headings = Finder({part: lists[part] for part in Part})
         self._joining = {word for phrase in lists["layout.joining"] for word in words_of(phrase)}
         self._abbreviations = {word for phrase in lists["layout.abbreviations"] for word in words_of(phrase)}
+        self._addendum_words = {phrase.lower() for phrase in lists["layout.addendum"]}
         self._part_of = functools.lru_cache(10_000)(self._heading)
 
     def sections(self, report: str) -> list[Section]:
@@ -48,6 +49,8 @@ class Splitter:
         sections = [Section(None)]
         for line in report.splitlines():
             position = 0
+            if (first := _LETTERS.search(line)) and first[0].lower() in self._addendum_words:
+                sections.append(Section(Part.ADDENDUM))
             for start, end, part in self._headings_in(line):
                 if line[position:start].strip():
                     sections[-1].lines.append(line[position:start])
@@ -111,12 +114,7 @@ class Splitter:
         return None
 
     def _heading(self, text: str) -> Part | None:
-        """Say which heading a text is, if any. An addendum's heading may go on, with a name or a date."""
-        words = [word for word in words_of(text) if word.isalpha()]
-        if roles := self._headings.roles_of(words):
+        """Say which heading a text is, if any, whatever numbers and marks it has."""
+        if roles := self._headings.roles_of([word for word in words_of(text) if word.isalpha()]):
             return Part(min(roles))
-        first = self._headings.find(words[:_LONGEST_HEADING])[:1]
-        dated = any(char.isdigit() for char in text) and not text.rstrip().endswith(".")
-        if first and first[0].start == 0 and Part.ADDENDUM in first[0].roles and (dated or text.isupper()):
-            return Part.ADDENDUM
         return None
