@@ -9,7 +9,7 @@ import numpy as np
 from cxr_daemon.config.settings import Model
 from cxr_daemon.demo.receivers import free_port
 from cxr_daemon.inference.pixels import SIDE
-from cxr_daemon.pipeline.models import load_models
+from cxr_daemon.pipeline.models import live_bundle, load_models
 from cxr_daemon.store.spool import sync
 from tests.support.needs import program
 from tests.support.servers import running
@@ -40,7 +40,11 @@ def compare(rig):
 
 def _floor(rig):
     """DCMTK's storescp, a sync and the networks: no decoding, no record and no report."""
-    engine, port, pixels = load_models(Model()).live.engine, free_port(), np.zeros((1, SIDE, SIDE), np.uint8)
+    engine, port, pixels = (
+        load_models(Model(), live_bundle(Model())).live.engine,
+        free_port(),
+        np.zeros((1, SIDE, SIDE), np.uint8),
+    )
 
     def seconds(encoding, paths):
         start = time.monotonic()

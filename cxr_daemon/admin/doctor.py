@@ -18,7 +18,8 @@ from cxr_daemon.config.loading import check_references, sections
 from cxr_daemon.config.settings import Config
 from cxr_daemon.errors import CxrError
 from cxr_daemon.imaging.decoders import DecoderPool
-from cxr_daemon.pipeline.models import load_models
+from cxr_daemon.pipeline.configured_threshold import configured_threshold
+from cxr_daemon.pipeline.models import live_bundle, load_models
 from cxr_daemon.protocols import tcp
 from cxr_daemon.retrieval.archive import Archive
 from cxr_daemon.store import statistics
@@ -132,12 +133,15 @@ def _decoders() -> str:
 
 
 def _model(config: Config) -> str:
-    live = load_models(config.model).live
+    threshold = configured_threshold(config, live_bundle(config.model))
+    live = load_models(config.model, threshold.live).live
     live.warm_up()
-    unused = live.engine.device == "cpu" and config.model.device == "auto" and Path("/dev/nvidiactl").exists()
-    return f"{live.bundle.id} runs on {live.engine.device}" + (
-        "; this host has a GPU, which needs the GPU install" if unused else ""
-    )
+    notes = [f"{live.bundle.id} runs on {live.engine.device}"]
+    if live.engine.device == "cpu" and config.model.device == "auto" and Path("/dev/nvidiactl").exists():
+        notes.append("this host has a GPU, which needs the GPU install")
+    if threshold.notice:
+        notes.append(threshold.notice)
+    return "; ".join(notes)
 
 
 def _archive(config: Config) -> str:

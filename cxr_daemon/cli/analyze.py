@@ -1,6 +1,5 @@
 """Analysing files, with no daemon."""
 
-import contextlib
 import dataclasses
 from collections import Counter
 from collections.abc import Iterable
@@ -10,13 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cxr_daemon.cli.common import AsJson, print_json, with_progress
-from cxr_daemon.errors import CxrError, UnusableImage
+from cxr_daemon.errors import CxrError
 from cxr_daemon.terminal import print_table
 
 if TYPE_CHECKING:
     from cxr_daemon.config.settings import Config
     from cxr_daemon.domain.findings import Finding
-    from cxr_daemon.domain.verdict import Picture
     from cxr_daemon.pipeline.files import FileAnalyser, Result
 
 app = typer.Typer()
@@ -79,27 +77,24 @@ def settings_for_files(path: Path | None, overrides: dict[str, object]) -> "Conf
     config = load_config(path) if path else parse(plain)
     model = config.model.model_dump(exclude_unset=True) | {key: value for key, value in overrides.items() if value}
     if overrides["bundle"]:
-        model |= {"threshold": None, "ray": None}  # both belong to the configured bundle
+        model |= {"threshold": None, "threshold_bundle": None, "ray": None}  # they belong to the configured bundle
     return config.model_copy(update={"model": parse(plain | {"model": model}, "the options").model})
 
 
 def _with_reports(result: "Result", number: int, folder: Path, config: "Config", analyser: "FileAnalyser") -> "Result":
     from cxr_daemon import reporting
     from cxr_daemon.domain.records import Report
+    from cxr_daemon.pipeline.originals import read_original
 
     if result.header is None:
         return result
     report = Report(result.header, result.verdict)
 
-    def picture() -> "Picture | None":
-        with contextlib.suppress(UnusableImage):  # a flag must not fail for want of its illustration
-            return analyser.decoders.load(result.path, reporting.CAPTURE_SIDE)
-        return None
-
+    original = read_original(result.path, result.verdict, config.destinations, analyser.decoders)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for destination in (each for each in config.destinations if each.takes(result.verdict.outcome)):
-            for message in reporting.messages(report, destination, picture):
+            for message in reporting.messages(report, destination, original):
                 name = f"{number}-{result.path.stem[:80]}.{destination.name}.{message.format}"
                 (folder / f"{name}.{_SUFFIXES.get(message.format, 'dcm')}").write_bytes(message.payload)
     except OSError as error:

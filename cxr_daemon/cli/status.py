@@ -28,7 +28,7 @@ _CONFLICT_WORDS = {
 @app.command()
 def status(config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
     """Show the queues, the last day's outcomes, conflicts and the disk."""
-    from cxr_daemon.store import arrivals, conflicts, deliveries, statistics
+    from cxr_daemon.store import arrivals, conflicts, deliveries, statistics, threshold_bundle
     from cxr_daemon.store.opening import is_served
 
     with site(config) as (settings, database, spool):
@@ -37,6 +37,7 @@ def status(config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None
         too_old = arrivals.too_old_since(database, database.now() - 86400)
         queues = deliveries.queues(database, [destination.name for destination in settings.destinations])
         conflict_count, newest = conflicts.count_open(database), conflicts.newest_open(database, _CONFLICTS_SHOWN)
+        threshold_notice = threshold_bundle.notice(database)
         running, free = is_served(settings), spool.free_bytes()
     if as_json:
         print_json(
@@ -50,10 +51,13 @@ def status(config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None
                 "too_old_by_device": too_old,
                 "destinations": [dataclasses.asdict(queue) for queue in queues],
                 "identity_conflicts": conflict_count,
+                "threshold_notice": threshold_notice,
             }
         )
         return
     print(f"Daemon:   {_daemon_state(running, settings.shadow)}")
+    if threshold_notice:
+        print(f"Warning:  {threshold_notice}")
     if age:
         print(f"Waiting:  {waiting} images, the oldest for {age:.0f} s")
     else:

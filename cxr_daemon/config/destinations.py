@@ -10,7 +10,7 @@ from cxr_daemon.domain.identity import OrderContext, OrderStatus, Priority, high
 from cxr_daemon.domain.messaging import Subject
 from cxr_daemon.domain.verdict import Outcome, Verdict
 
-Document = Literal["sr", "basic_text_sr", "secondary_capture"]
+Document = Literal["sr", "basic_text_sr", "secondary_capture", "presentation_state"]
 Raised = Literal["A", "S"]
 Reported = Literal["flagged", "not_flagged", "not_analysed"]
 
@@ -149,6 +149,14 @@ class FhirDestination(HttpDestination):
     """The `system` URI of patient identifiers."""
     accession_system: str | None = None
     """The `system` URI of accession numbers."""
+    patient_reference: Literal["identifier", "conditional"] = "identifier"
+    """`conditional` has the server attach each result to its Patient resource. It needs `patient_id_system`."""
+
+    @model_validator(mode="after")
+    def _names_the_system(self) -> Self:
+        if self.patient_reference == "conditional" and not self.patient_id_system:
+            raise ValueError("a conditional reference needs 'patient_id_system', or it could match another patient")
+        return self
 
     @property
     def subject(self) -> Subject:

@@ -81,7 +81,9 @@ class Model(Section):
     bundle: FilePath | None = None
     """A bundle's folder. Unset: the shipped one."""
     threshold: float | None = Field(None, gt=0, lt=1)
-    """Flag from this score. Unset: the bundle's."""
+    """Flag from this score. It holds only for the bundle that it was set for. Unset: the bundle's own."""
+    threshold_bundle: str | None = None
+    """The id of the bundle that `threshold` is for. Unset: the one that was live when the value was first used."""
     candidate: FilePath | None = None
     """A bundle to run silently beside the live one, on this host's engine."""
     engine: Literal["onnx", "keras"] = "onnx"

@@ -16,6 +16,7 @@ SOP_CLASSES = {
     "sr": uid.Comprehensive3DSRStorage,
     "basic_text_sr": uid.BasicTextSRStorage,
     "secondary_capture": uid.SecondaryCaptureImageStorage,
+    "presentation_state": uid.GrayscaleSoftcopyPresentationStateStorage,
 }
 DELIVERED = (0x0000, 0xB000, 0xB006, 0xB007)
 _SYNTAXES: list[Any] = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]

@@ -5,7 +5,7 @@ from pathlib import Path
 from cxr_daemon.domain.pictures import MAX_PIXELS
 from cxr_daemon.domain.verdict import Picture
 
-SIDE = 320
+SIDE = 300
 """No picture is reduced to a shorter side than this."""
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from cxr_daemon.domain.pictures import SKETCH_SIDE, Fingerprint
 
-DIGEST_SIDE = 320
+DIGEST_SIDE = 300
 """The digest is taken at the coarsest level that keeps this shorter side. Stored digests depend on it."""
 
 _STRIP_ROWS = 8

@@ -63,11 +63,13 @@ class FileAnalyser(contextlib.closing["FileAnalyser"]):
 
         The threshold rules of the configuration's site apply, each to the files whose `traits` it fits.
         """
-        from cxr_daemon.pipeline.models import load_models, site_rules
+        from cxr_daemon.pipeline.configured_threshold import for_command
+        from cxr_daemon.pipeline.models import live_bundle, load_models, site_rules
 
         self.decoders.set_limits(config.limits.max_pixels, config.limits.decode_timeout_s)
-        models = load_models(config.model.model_copy(update={"candidate": None}))
-        rules = site_rules(config, models.live.bundle.id)
+        bundle = live_bundle(config.model)
+        models = load_models(config.model.model_copy(update={"candidate": None}), bundle, for_command(config, bundle))
+        rules = site_rules(config, bundle.id)
 
         def rule_of(path: Path, header: Header | None) -> Rule | None:
             return rule_for(rules, traits(path, header))

@@ -34,16 +34,19 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def load_models(settings: Model) -> Models:
-    """Verified and loaded."""
+def live_bundle(settings: Model) -> Bundle:
+    return Bundle.load(settings.bundle or DEFAULT_BUNDLE)
+
+
+def load_models(settings: Model, bundle: Bundle, threshold: float | None = None) -> Models:
+    """Open the live bundle's engine, and the candidate's. Without a `threshold`, the bundle's own applies."""
     cv2.setNumThreads(1)  # the pictures are small, and the workers are the parallelism
-    bundle = Bundle.load(settings.bundle or DEFAULT_BUNDLE)
     if settings.ray:
         from cxr_daemon.remote.client import RemoteEngine
 
-        live = Analyser(bundle, RemoteEngine(settings.ray, bundle.id), settings.threshold)
+        live = Analyser(bundle, RemoteEngine(settings.ray, bundle.id), threshold)
     else:
-        live = Analyser(bundle, _local_engine(bundle, settings), settings.threshold)
+        live = Analyser(bundle, _local_engine(bundle, settings), threshold)
     candidate = None
     if settings.candidate:
         bundle = Bundle.load(settings.candidate)

@@ -9,16 +9,18 @@ from pathlib import Path
 
 import structlog
 
-from cxr_daemon import logs, metrics, reporting
+from cxr_daemon import logs, metrics
 from cxr_daemon.domain.orders import Image
-from cxr_daemon.domain.verdict import Outcome, Picture, Verdict
+from cxr_daemon.domain.verdict import Outcome, Verdict
 from cxr_daemon.errors import EngineFailed, EngineUnavailable, StoreError, UnusableImage
 from cxr_daemon.imaging.decoders import DecoderPool
 from cxr_daemon.inference import Context
 from cxr_daemon.intake.eligibility import beyond_limits
 from cxr_daemon.pipeline.examination import Examination, examine, score
 from cxr_daemon.pipeline.models import Models
+from cxr_daemon.pipeline.originals import read_original
 from cxr_daemon.pipeline.site_rules import SiteRules
+from cxr_daemon.reporting import NO_ORIGINAL, Original
 from cxr_daemon.store import images, jobs, results
 from cxr_daemon.store.jobs import Job
 from cxr_daemon.store.leases import SWEEP, Leases
@@ -125,7 +127,7 @@ class Worker:
         if found.decoded:
             image = replace(image, sketch=found.decoded.fingerprint.sketch, digest=found.decoded.fingerprint.digest)
         with metrics.STAGE.labels("report").time():
-            recorded = record(messenger, job, image, self._illustration(image, messenger))
+            recorded = record(messenger, job, image, self._original(image, found, messenger))
         self._spool.uncache(image.file)
         for name in recorded.unused_files:
             self._spool.remove(name)
@@ -157,21 +159,12 @@ class Worker:
         except UnusableImage:
             return Examination(verdict)
 
-    def _illustration(self, image: Image, messenger: Messenger) -> Picture | None:
-        """Decode the larger picture for a Secondary Capture, if one is due. A flag does not fail for want of it."""
-        assert image.verdict
+    def _original(self, image: Image, found: Examination, messenger: Messenger) -> Original:
         config = messenger.config
-        if (
-            config.shadow
-            or not image.purpose.is_reported
-            or not reporting.needs_picture(image.verdict, config.destinations)
-        ):
-            return None
-        try:
-            return self._decoders.load(self._path(image), reporting.CAPTURE_SIDE)
-        except UnusableImage as error:
-            log.warning("capture_without_picture", image=image.id, reason=error.reason)
-            return None
+        if config.shadow or not image.purpose.is_reported or found.decoded is None:
+            return NO_ORIGINAL
+        scored = found.decoded.picture
+        return read_original(self._path(image), found.verdict, config.destinations, self._decoders, scored)
 
     def _path(self, image: Image) -> Path:
         return self._spool.path(image.file or "")

@@ -1,18 +1,32 @@
 """Pure builders: a report in, a destination's messages out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from cxr_daemon.config.destinations import Destination, DocumentDestination, FhirDestination, Hl7Destination
 from cxr_daemon.domain.records import Message, Report
 from cxr_daemon.domain.verdict import Picture, Verdict
 
-CAPTURE_SIDE = 500
+if TYPE_CHECKING:
+    from pydicom.dataset import Dataset
 
 
-def messages(
-    report: Report, destination: Destination, picture: Callable[[], Picture | None] = lambda: None
-) -> list[Message]:
-    """`picture` is called only for a Secondary Capture. A builder's libraries load when it is first used."""
+@dataclass(frozen=True)
+class Original:
+    """What some documents repeat of the image itself. They are made without whatever is missing."""
+
+    picture: Picture | None = None
+    """For a Secondary Capture."""
+    attributes: "Dataset | None" = None
+    """For a presentation state."""
+
+
+NO_ORIGINAL = Original()
+
+
+def messages(report: Report, destination: Destination, original: Original = NO_ORIGINAL) -> list[Message]:
+    """Build a destination's messages. A builder's libraries load when it is first used."""
     if isinstance(destination, Hl7Destination):
         from cxr_daemon.reporting import oru
 
@@ -21,19 +35,22 @@ def messages(
         from cxr_daemon.reporting import fhir
 
         return [fhir.build(report, destination)]
-    from cxr_daemon.reporting import capture, sr
+    from cxr_daemon.reporting import capture, presentation_state, sr
 
-    builders: dict[str, Callable[[Report], Message]] = {
-        "sr": sr.measurement_report,
-        "basic_text_sr": sr.text_report,
-        "secondary_capture": lambda report: capture.build(report, picture()),
-    }
-    return [builders[document](report) for document in dict.fromkeys(destination.documents)]
+    built = []
+    for document in dict.fromkeys(destination.documents):
+        if document == "sr":
+            built.append(sr.measurement_report(report))
+        elif document == "basic_text_sr":
+            built.append(sr.text_report(report))
+        elif document == "secondary_capture":
+            built.append(capture.build(report, original.picture))
+        elif presentation_state.applies_to(report):
+            built.append(presentation_state.build(report, original.attributes))
+    return built
 
 
-def needs_picture(verdict: Verdict, destinations: Sequence[Destination]) -> bool:
-    """Tell whether any of the destinations gets a Secondary Capture of this result."""
-    return any(
-        isinstance(each, DocumentDestination) and "secondary_capture" in each.documents and each.takes(verdict.outcome)
-        for each in destinations
-    )
+def documents_for(verdict: Verdict, destinations: Sequence[Destination]) -> set[str]:
+    """Name the kinds of document that any of the destinations gets of this result."""
+    takers = [each for each in destinations if isinstance(each, DocumentDestination) and each.takes(verdict.outcome)]
+    return {document for destination in takers for document in destination.documents}

@@ -80,7 +80,9 @@ def _draw_finding(shown: Image.Image, finding: Finding) -> None:
     for region in finding.regions:
         left, top, right, bottom = np.rint(np.multiply(region.box, shown.size * 2)).astype(int).tolist()
         ImageDraw.Draw(shown).rounded_rectangle((left, top, right, bottom), 10, outline=_YELLOW, width=2)
-        shown.paste(_YELLOW, (min(left, shown.width - label.width), max(top - label.height - 2, 0)), label)
+        across, down = min(left, shown.width - label.width), max(top - label.height - 2, 0)
+        shown.paste("black", (across - 3, down, across + label.width + 2, down + label.height))
+        shown.paste(_YELLOW, (across, down), label)
 
 
 def _draw_evidence(shown: Image.Image, activation: Picture) -> None:

@@ -1,8 +1,10 @@
 """A FHIR R4 transaction. A study's resources have fixed ids and are PUT, so a retry creates nothing twice."""
 
 import json
+import re
 import uuid
 from typing import Any
+from urllib.parse import quote
 
 from cxr_daemon.config.destinations import FhirDestination
 from cxr_daemon.domain.findings import CATALOGUE, Code, Finding
@@ -142,6 +144,7 @@ def _resource(kind: str, name: str, code: Code, report: Report, destination: Fhi
         "status": "entered-in-error" if report.withdraws else "preliminary",
         "code": _concept(code),
         "subject": {
+            "reference": _patient_search(header.patient_id, destination),
             "type": "Patient",
             "identifier": header.patient_id and patient,
             "display": header.patient_name.replace("^", " ").strip() or "Unnamed",
@@ -150,6 +153,14 @@ def _resource(kind: str, name: str, code: Code, report: Report, destination: Fhi
         "effectiveDateTime": day and f"{day[:4]}-{day[4:6]}-{day[6:]}",
         "issued": report.created.isoformat(timespec="seconds"),
     }
+
+
+def _patient_search(patient_id: str, destination: FhirDestination) -> str | None:
+    """Write a conditional reference, which the server replaces with the one patient that it finds."""
+    if destination.patient_reference != "conditional" or not patient_id:
+        return None
+    system, value = (re.sub(r"[\\|,$]", r"\\\g<0>", text) for text in (destination.patient_id_system or "", patient_id))
+    return f"Patient?identifier={quote(system, safe='')}|{quote(value, safe='')}"
 
 
 def _address(resource: Json) -> str:

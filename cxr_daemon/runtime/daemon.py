@@ -21,12 +21,13 @@ from cxr_daemon.inference import Analyser
 from cxr_daemon.intake.hl7_listener import Hl7Port
 from cxr_daemon.intake.listener import Listener
 from cxr_daemon.pipeline.candidate import CandidateScorer
-from cxr_daemon.pipeline.models import Models, load_models
+from cxr_daemon.pipeline.configured_threshold import configured_threshold
+from cxr_daemon.pipeline.models import Models, live_bundle, load_models
 from cxr_daemon.pipeline.warm_up import warm_up
 from cxr_daemon.pipeline.worker import Worker
 from cxr_daemon.retrieval.background import ArchiveWork
 from cxr_daemon.runtime.threads import WatchedThreads
-from cxr_daemon.store import thresholds
+from cxr_daemon.store import threshold_bundle, thresholds
 from cxr_daemon.store.leases import RENEW_EVERY, Leases
 from cxr_daemon.store.opening import exclusive, open_store
 from cxr_daemon.workflow.messenger import Messenger
@@ -146,8 +147,10 @@ class Daemon:
         stack.enter_context(scheduled(self._database, self._spool, lambda: self.config))
 
     def _adopt(self, config: Config) -> None:
-        models = load_models(config.model) if "analyse" in config.roles else None
-        if models:
+        models = None
+        if "analyse" in config.roles:
+            threshold = configured_threshold(config, live_bundle(config.model))
+            models = load_models(config.model, threshold.live, threshold.in_force)
             warm_up(config, models)
         messenger = Messenger(self._database, config)
         dispatchers = []
@@ -165,6 +168,9 @@ class Daemon:
             self._hl7_port.use_tls(hl7_tls)
         if models:
             thresholds.note_models(self._database, models.in_words())
+            threshold_bundle.remember(self._database, threshold.value, threshold.set_for, threshold.notice)
+            if threshold.notice:
+                log.warning("threshold_set_aside", reason=threshold.notice)
         for dispatcher in self._dispatchers:
             dispatcher.stop()
         self._decoders.set_limits(config.limits.max_pixels, config.limits.decode_timeout_s)

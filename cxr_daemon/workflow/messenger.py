@@ -10,7 +10,7 @@ from cxr_daemon.config.settings import Config
 from cxr_daemon.domain.messaging import Occasion, Scope, Statement, Told, plan
 from cxr_daemon.domain.orders import CURRENT_DAYS, Image, Order, Purpose, Study
 from cxr_daemon.domain.records import Report
-from cxr_daemon.domain.verdict import Picture, Verdict
+from cxr_daemon.domain.verdict import Verdict
 from cxr_daemon.store import destinations, images, outbox, restoring, results, studies
 from cxr_daemon.store.database import Database, Transaction
 from cxr_daemon.store.outbox import Rank, State
@@ -60,7 +60,7 @@ class Messenger:
         transaction: Transaction,
         state: OrderState,
         occasion: Occasion,
-        picture: Picture | None = None,
+        original: reporting.Original = reporting.NO_ORIGINAL,
         restored_from: float | None = None,
     ) -> None:
         """Sum up an order's studies, and cancel and queue messages as the rules say.
@@ -83,14 +83,13 @@ class Messenger:
                 outbox.cancel(transaction, destination_id, [study.id for study in state.studies], decided.cancel)
             for statement in decided.send:
                 report = _report(transaction, statement, state, occasion, created)
-                messages = reporting.messages(report, destination, _no_picture if report.withdraws else lambda: picture)
+                if report.withdraws:  # Its image may be another than the one at hand.
+                    messages = reporting.messages(report, destination)
+                else:
+                    messages = reporting.messages(report, destination, original)
                 image = by_id.get(statement.image_id or 0)
                 rank = _rank(statement, image)
                 outbox.add(transaction, destination_id, statement, messages, image, rank, queued_as, may_be_repeat)
-
-
-def _no_picture() -> None:
-    """Stand in for the picture of a withdrawal, whose image may be another than the one at hand."""
 
 
 def _report(

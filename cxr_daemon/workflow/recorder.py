@@ -9,7 +9,8 @@ from cxr_daemon.domain.copies import Meaning, possible_copies, recognise
 from cxr_daemon.domain.messaging import Occasion, Scope
 from cxr_daemon.domain.orders import Image, Order, severity
 from cxr_daemon.domain.records import Withdrawal
-from cxr_daemon.domain.verdict import Outcome, Picture
+from cxr_daemon.domain.verdict import Outcome
+from cxr_daemon.reporting import NO_ORIGINAL, Original
 from cxr_daemon.store import conflicts, images, jobs, orders, outbox, patients, rejections, results
 from cxr_daemon.store.conflicts import ConflictKind
 from cxr_daemon.store.database import Transaction
@@ -40,15 +41,12 @@ class Recorded:
     """Spooled files that no image names any more."""
 
 
-def record(messenger: Messenger, job: Job, image: Image, picture: Picture | None = None) -> Recorded:
-    """Store what a job found. `image` is the job's, with its new verdict and fingerprint.
-
-    `picture` is for a Secondary Capture.
-    """
+def record(messenger: Messenger, job: Job, image: Image, original: Original = NO_ORIGINAL) -> Recorded:
+    """Store what a job found. `image` is the job's, with its new verdict and fingerprint."""
     with messenger.database.write() as transaction:
         if not jobs.finish(transaction, job):
             return Recorded(Ending.LAPSED, image.id)
-        recording = _Recording(messenger, transaction, job, image, picture, Recorded(Ending.RECORDED, image.id))
+        recording = _Recording(messenger, transaction, job, image, original, Recorded(Ending.RECORDED, image.id))
         if job.is_reanalysis:
             recording.reanalysis()
         else:
@@ -62,7 +60,7 @@ class _Recording:
     transaction: Transaction
     job: Job
     image: Image
-    picture: Picture | None
+    original: Original
     result: Recorded
 
     def reanalysis(self) -> None:
@@ -234,4 +232,4 @@ class _Recording:
         # The file's random name is the same in a backup, which the ids of rows and the present time are not.
         occasion = Occasion(scope, f"{self.image.file} {self.image.result_id}", image_id)
         restored_from = self.image.received_at if self.job.is_restored else None
-        self.messenger.bring_up_to_date(self.transaction, state, occasion, self.picture, restored_from)
+        self.messenger.bring_up_to_date(self.transaction, state, occasion, self.original, restored_from)

@@ -30,7 +30,9 @@ def errors_in(path):
 @pytest.mark.integration
 def test_every_document_conforms(tmp_path, verdict, withdraws):
     source = header(patient_name="Müller|O&Neil^Zoë~A")
-    for message in reporting.messages(Report(source, verdict, withdraws), ALL, lambda: None if withdraws else PICTURE):
+    for message in reporting.messages(
+        Report(source, verdict, withdraws), ALL, reporting.Original(None if withdraws else PICTURE)
+    ):
         (path := tmp_path / message.format).write_bytes(message.payload)
         assert errors_in(path) == []
         document = parsed(message.payload)
@@ -87,7 +89,9 @@ def test_the_capture_of_a_flag_without_findings_rings_its_evidence():
     spot = np.zeros((8, 8), np.uint8)
     spot[2, 2] = 255
     pixels = parsed(
-        reporting.messages(Report(header(), replace(FLAGGED, activation=spot)), ALL, lambda: PICTURE)[2].payload
+        reporting.messages(Report(header(), replace(FLAGGED, activation=spot)), ALL, reporting.Original(PICTURE))[
+            2
+        ].payload
     ).pixel_array
     tint = np.ptp(pixels, axis=2)
     assert tint[266, 150:250].any() and tint[266, 250:350].any() and not tint[250:280, 235:265].any()

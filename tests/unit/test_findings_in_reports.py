@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from urllib.parse import parse_qs
 
 import highdicom
 import hl7
@@ -15,6 +16,7 @@ from pydicom.sr.codedict import codes
 
 from cxr_daemon.domain.findings import CATALOGUE, Finding, FindingName, Region, Side, Zone
 from cxr_daemon.domain.records import Report
+from cxr_daemon.errors import ConfigError
 from cxr_daemon.intake.header import header_of
 from cxr_daemon.reporting import capture, fhir, oru, presentation_state, sr, wording
 from tests.support.bench import FLAGGED, NOT_FLAGGED, configuration, header
@@ -152,3 +154,14 @@ def test_a_presentation_state_adds_no_fault_to_any_real_header_and_can_be_withdr
 def test_a_time_zone_is_stated_only_if_the_image_states_one(offset):
     document = parsed(sr.measurement_report(Report(header(utc_offset=offset), FOUND)).payload)
     assert document.get("TimezoneOffsetFromUTC", "") == offset
+
+
+def test_a_conditional_reference_searches_for_exactly_this_patient():
+    settings = {"name": "f", "kind": "fhir", "url": "http://127.0.0.1/fhir", "patient_reference": "conditional"}
+    with pytest.raises(ConfigError, match="patient_id_system"):
+        configuration(destinations=[settings])
+    destination = configuration(destinations=[settings | {"patient_id_system": "urn:oid:1.2"}]).destinations[0]
+    payload = fhir.build(Report(header(patient_id="7,8|&_id=$"), FOUND), destination).payload
+    Bundle.model_validate_json(payload)
+    (reference,) = {entry["resource"]["subject"]["reference"] for entry in json.loads(payload)["entry"]}
+    assert parse_qs(reference.removeprefix("Patient?")) == {"identifier": [r"urn:oid:1.2|7\,8\|&_id=\$"]}

@@ -8,7 +8,7 @@ from cxr_daemon.config.alerts import Alerts
 from cxr_daemon.config.settings import Config
 from cxr_daemon.quality import agreement, drift
 from cxr_daemon.retrieval import background
-from cxr_daemon.store import activity, conflicts, deliveries, facts
+from cxr_daemon.store import activity, conflicts, deliveries, facts, threshold_bundle
 from cxr_daemon.store.database import Database
 from cxr_daemon.store.spool import Spool
 
@@ -42,6 +42,7 @@ def present_alerts(database: Database, spool: Spool, config: Config, open_keys: 
             *_destinations(database, config, now - 60 * settings.delivery_minutes),
             *_archive(database, config),
             *_conflicts(database, settings),
+            *_threshold(database),
             *_drift(database),
             *_agreement(database),
             *_disk(spool, config.limits.min_free_disk_mb, settings),
@@ -111,6 +112,11 @@ def _conflicts(database: Database, settings: Alerts) -> Found:
     for conflict in conflicts.newest_open(database, _MAX_CONFLICTS):
         study = _study(conflict.later.study_id, conflict.later.accession, settings)
         yield f"conflict:{conflict.id}", f"{study} has an identity conflict: a result may be on the wrong patient."
+
+
+def _threshold(database: Database) -> Found:
+    if notice := threshold_bundle.notice(database):
+        yield "threshold", notice
 
 
 def _drift(database: Database) -> Found:

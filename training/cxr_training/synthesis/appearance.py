@@ -32,7 +32,7 @@ def vary(pixels: Picture, rng: Generator) -> Picture:
 def as_published(pixels: Picture, rng: Generator) -> Picture:
     """Soften and compress a sharp picture, as the sources that are published at this size were."""
     if rng.random() < 0.5:
-        pixels = cv2.resize(squeeze(pixels, 299), (SIDE, SIDE))
+        pixels = np.asarray(cv2.resize(squeeze(pixels, 299), (SIDE, SIDE)))
     return jpeg(pixels, int(rng.integers(80, 96)))
 
 

@@ -19,4 +19,4 @@ def resize_heart(pixels: Picture, lungs: Array, factor: float) -> tuple[Picture,
     nearness = np.exp(-((across / (0.43 * width)) ** 4) - (down / (0.3 * height)) ** 2)
     columns = centre[0] + across / (1 + (factor - 1) * nearness)
     warped = cv2.remap(pixels, columns.astype(np.float32), _ROWS, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
-    return warped, ellipse(centre, np.array([0.24 * width * factor, 0.22 * height]))
+    return np.asarray(warped), ellipse(centre, np.array([0.24 * width * factor, 0.22 * height]))
