@@ -64,4 +64,4 @@ def test_a_mistake_is_named(load, text, message):
 )
 def test_the_examples_load_with_their_comments_switched_on(load, path):
     load_config(path)
-    assert load(re.sub(r"(?m)^# (?=\[\[|\w+ = )", "", path.read_text()).replace('\nhost = "0.0.0.0"  ', "\n#")).listener
+    assert load(re.sub(r"(?m)^# (?=\[|\w+ = )", "", path.read_text()).replace('\nhost = "0.0.0.0"  ', "\n#")).listener
