@@ -80,7 +80,7 @@ def _two_class(backbone: Any) -> PaperRecipe:
 
 def _member(epochs: int, **view: Any) -> MemberRecipe:
     return MemberRecipe(
-        view=View.model_validate({"crop": "lungs", "blur": 0.5, "unrounded": True} | view),
+        view=View.model_validate({"crop": "lungs", "blur": 0.75, "unrounded": True} | view),
         epochs=epochs,
         epoch_size=16000,
         batch_size=24,

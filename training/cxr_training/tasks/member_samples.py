@@ -75,7 +75,7 @@ class MemberSamples:
 
     def _softening(self, index: int) -> float:
         """Public healthy chests are mostly small files. Softening more of the ill ones keeps sharpness from telling."""
-        return 0.15 if self._healthy[index] else 0.65
+        return 0.1 if self._healthy[index] else 0.8
 
     def _subject(self, index: int, rng: Generator) -> tuple[Picture, Truth]:
         pixels, truth = self._images["pixels"][index], self._truths[index]
@@ -98,16 +98,39 @@ class MemberSamples:
         donor = self._draw(self._donors, rng)
         masks = {name: self._aligned(mask, donor, host) for name, mask in self._truths[donor].masks.items()}
         area = np.max(list(masks.values()), axis=0)
-        truth = with_added_disease(self._truths[host], masks)
         in_lungs = area * cv2.resize(self._lungs[host], area.shape)
         if rng.random() < 0.4 or in_lungs.sum() < 0.4 * area.sum():
-            donor, truth = self._draw(self._healthy, rng), self._truths[host]
-            donor_lungs = cv2.resize(self._aligned(self._lungs[donor], donor, host), area.shape)
-            area = area * cv2.erode(donor_lungs, np.ones((5, 5)))
+            pixels, healthy = self._healthy_lung(donor, host, area, rng)
+            area, truth = area * healthy, self._truths[host]
+        else:
+            pixels, truth = self._graft(donor, host, rng), with_added_disease(self._truths[host], masks)
+        return paste(self._images["pixels"][host], pixels, area, self._lungs[host]), truth
+
+    def _healthy_lung(self, donor: int, host: int, lesions: Array, rng: Generator) -> tuple[Picture, Array]:
+        """Give pixels to paste, and where they show healthy lung.
+
+        Most often they are the donor's own other lung, or else the look of the donors' sources would tell.
+        """
+        diseased = cv2.dilate(self._mirrored(lesions, host), np.ones((7, 7)))
+        use_other_lung = rng.random() < 0.75 and (lesions * diseased).sum() < 0.3 * lesions.sum()
+        if not use_other_lung:
+            donor = self._draw(self._healthy, rng)
+        pixels = self._graft(donor, host, rng)
+        lungs = cv2.erode(self._aligned(cv2.resize(self._lungs[donor], lesions.shape), donor, host), np.ones((5, 5)))
+        if use_other_lung:
+            return self._mirrored(pixels, host), self._mirrored(lungs, host) * (1 - diseased)
+        return pixels, lungs
+
+    def _graft(self, donor: int, host: int, rng: Generator) -> Picture:
         pixels = self._aligned(self._images["pixels"][donor], donor, host)
         if self._images["native"][host] <= SIDE < self._images["native"][donor]:
-            pixels = as_published(pixels, rng)
-        return paste(self._images["pixels"][host], pixels, area, self._lungs[host]), truth
+            return as_published(pixels, rng)
+        return pixels
+
+    def _mirrored(self, square: Array, host: int) -> Array:
+        """Mirror a square about the middle of the host's lungs."""
+        box = self._frames[host]
+        return align(cv2.flip(square, 1), box._replace(left=1 - box.left - box.width), box)
 
     def _aligned(self, square: Array, donor: int, host: int) -> Array:
         return align(square, self._frames[donor], self._frames[host])
