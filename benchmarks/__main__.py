@@ -2,7 +2,7 @@ import argparse
 import json
 from pathlib import Path
 
-from benchmarks import archive, interfaces, patches, pipelines, resources, scale
+from benchmarks import archive, interfaces, load, patches, pipelines, resources, scale
 from benchmarks.rig import Rig
 
 PARTS = {
@@ -11,6 +11,8 @@ PARTS = {
         pipelines.compare,
         patches.patches,
         patches.look_ahead,
+        load.beside_live,
+        load.pilot,
         resources.steadiness,
         resources.memory,
         scale.million,
@@ -18,6 +20,7 @@ PARTS = {
         interfaces.commands,
         interfaces.encodings,
         interfaces.destinations,
+        interfaces.documents,
         archive.retrieval,
     )
 }

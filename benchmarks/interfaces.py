@@ -1,5 +1,6 @@
 """The other ways in and out: commands, each encoding, and each kind of destination."""
 
+import contextlib
 import http.server
 import json
 import threading
@@ -78,3 +79,17 @@ def destinations(rig):
                 found[f"{name}, ms"] = median(rig.latencies(daemon.port, "uncompressed", 9))
         web.shutdown()
     return found
+
+
+def documents(rig):
+    """Milliseconds until the PACS has every document of a flagged image. The daemons take turns."""
+    choices = (["sr"], ["sr", "secondary_capture"], ["sr", "presentation_state"])
+    rig.receivers = [rig.pacs]
+    with contextlib.ExitStack() as stack:
+        daemons = [stack.enter_context(rig.daemon(destinations=[dicom(rig.pacs.port, documents=c)])) for c in choices]
+        times = [[] for _ in choices]
+        for _ in range(15):
+            for choice, daemon, taken in zip(choices, daemons, times, strict=True):
+                taken.append(1000 * rig.time(daemon.port, "uncompressed", rig.files("uncompressed", 1), len(choice)))
+                time.sleep(0.25)
+    return {" and ".join(choice): median(taken) for choice, taken in zip(choices, times, strict=True)}

@@ -91,13 +91,13 @@ class Rig(contextlib.ExitStack):
         ]
         subprocess.run(command, check=True)
 
-    def time(self, port, encoding, paths):
-        """Seconds from starting storescu until every receiver has a message for each file."""
+    def time(self, port, encoding, paths, messages=1):
+        """Seconds from starting storescu until every receiver has its messages for each file."""
         for receiver in self.receivers:
             receiver.arrivals.clear()
         start = time.monotonic()
         self.send(port, encoding, paths)
-        until(lambda: all(len(receiver.arrivals) >= len(paths) for receiver in self.receivers), 900)
+        until(lambda: all(len(receiver.arrivals) >= messages * len(paths) for receiver in self.receivers), 900)
         return max(receiver.arrivals[-1].at for receiver in self.receivers) - start
 
     def latencies(self, port, encoding, count, pause=0.25):
