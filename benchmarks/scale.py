@@ -9,6 +9,8 @@ import httpx
 import psutil
 
 from benchmarks.resources import cpu_seconds
+from cxr_daemon.store.opening import open_store
+from tests.support.needs import ROOT
 from tests.support.servers import Postgres
 
 MILLION = 1_000_000
@@ -29,11 +31,13 @@ PAGES = [
 
 
 def _multiply(path):
-    """Copies of the store's one real result, a year of them, with varied identities and states."""
+    """Make a store of format 0001 with a year of copies of one result, with varied identities and states."""
     received = f"unixepoch() - ({MILLION} - n) * 31"
     state = "iif(n % 3 = 0, 'flagged', iif(n % 50 = 1, 'not_analysed', 'not_flagged'))"
     random_uid = "'2.25.' || abs(random())"
+    name = "'Family' || (n % 5003) || '^Given' || (n % 301)"
     common = {"id": "n", "received_at": received}
+    sent = {"id": "NULL", "image_id": "n", "study_uid": random_uid, "payload": "x''", "state": "'delivered'"}
     copies = [
         (
             "studies",
@@ -56,17 +60,15 @@ def _multiply(path):
                 "patient_id": "'P' || n",
                 "accession": "printf('A%07d', n)",
                 "file": "NULL",
+                "header": f"json_set(header, '$.study_uid', {random_uid}, '$.patient_name', {name})",
                 "outcome": state,
                 "analysed_at": received,
                 "activation": "iif(n % 3 = 0, activation, NULL)",
             },
         ),
         *(
-            (
-                "outbox",
-                {"id": "NULL", "image_id": "n", "study_uid": random_uid, "payload": "x''", "destination": f"'{name}'"},
-            )
-            for name in ("pacs", "ris")
+            ("outbox", sent | {"destination": f"'{destination}'", "format": f"'{kind}'"})
+            for destination, kind in (("pacs", "sr"), ("ris", "oru"))
         ),
         *(
             ("search_terms", {"study_id": "n", "term": term})
@@ -75,6 +77,10 @@ def _multiply(path):
     ]
     with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as connection:
         connection.executescript("PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; PRAGMA cache_size=-2000000")
+        connection.executescript((ROOT / "tests/migration/format-0001.sql").read_text("utf-8"))
+        connection.executescript(
+            "DELETE FROM jobs; DELETE FROM images WHERE id > 1; UPDATE outbox SET state = 'delivered'"
+        )
         for table, changes in copies:
             columns = [row[1] for row in connection.execute(f"PRAGMA table_info({table})")]
             values = ", ".join(changes.get(column, f'"{column}"') for column in columns)
@@ -82,19 +88,24 @@ def _multiply(path):
             connection.execute(
                 f"{numbers} INSERT INTO {table} SELECT {values} FROM (SELECT * FROM {table} LIMIT 1), numbers"
             )
+        connection.execute("PRAGMA journal_mode=WAL")
 
 
 def million(rig):
     with rig.daemon() as empty, rig.daemon() as full:
-        rig.latencies(full.port, "uncompressed", 1)
         full.stop()
-        _multiply(database := full.config.data_dir / "cxr-daemon.sqlite")
+        (database := full.config.data_dir / "cxr-daemon.sqlite").unlink()
+        _multiply(database)
+        start = time.monotonic()
+        with open_store(full.config):
+            migration = time.monotonic() - start
         full.start()
         rounds = [[rig.latencies(daemon.port, "uncompressed", 10) for daemon in (empty, full)] for _ in range(4)]
         found = {
             f"latency, {name} store, ms": median(time for each in rounds for time in each[index])
             for index, name in enumerate(("empty", "full"))
         }
+        found["copy and migration from format 0001, s"] = migration
         full.cli("user", "add", "ada", "--role", "admin", input="a long password\n")
         headers = {"Authorization": "Bearer " + full.cli("user", "token", "ada").stdout.strip()}
         with httpx.Client(
