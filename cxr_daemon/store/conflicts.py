@@ -43,25 +43,32 @@ class Conflict:
     """None if the corrected copy is ignored, or has been erased."""
 
 
-def _side(name: str) -> sa.Subquery:
-    columns = (images.c.id, images.c.study_id, images.c.withdrawal, orders.c.accession, orders.c.patient_id)
-    joined = images.join(studies, studies.c.id == images.c.study_id).join(orders)
-    return sa.select(*columns, orders.c.patient).select_from(joined).subquery(name)
+class _Side:
+    """One of a conflict's images, with its study and its order. SQLite would build a nested join of them whole."""
+
+    def __init__(self, name: str) -> None:
+        self.image, self.study, self.order = (table.alias(f"{name}_{table.name}") for table in (images, studies, orders))
+        shown = (self.image.c.id, self.image.c.study_id, self.order.c.accession, self.order.c.patient_id)
+        self.columns = [column.label(f"{name}_{column.name}") for column in shown]
+
+    def joined_to(self, tables: sa.FromClause, image_id: sa.ColumnElement[int]) -> sa.FromClause:
+        tables = tables.outerjoin(self.image, self.image.c.id == image_id)
+        tables = tables.outerjoin(self.study, self.study.c.id == self.image.c.study_id)
+        return tables.outerjoin(self.order, self.order.c.id == self.study.c.order_id)
 
 
-_later, _earlier = _side("later"), _side("earlier")
-_BOTH_STAND = _later.c.withdrawal.is_(None) & _earlier.c.withdrawal.is_(None) & (_later.c.patient != _earlier.c.patient)
+_later, _earlier = _Side("later"), _Side("earlier")
+_BOTH_STAND = sa.and_(
+    _later.image.c.withdrawal.is_(None),
+    _earlier.image.c.withdrawal.is_(None),
+    _later.order.c.patient != _earlier.order.c.patient,
+)
 _OPEN = (
-    sa.select(
-        conflicts,
-        *(column.label(f"later_{column.name}") for column in _later.c),
-        *(column.label(f"earlier_{column.name}") for column in _earlier.c),
-    )
-    .join(_later, _later.c.id == conflicts.c.image_id)
-    .outerjoin(_earlier, _earlier.c.id == conflicts.c.other_id)
+    sa.select(conflicts, *_later.columns, *_earlier.columns)
+    .select_from(_earlier.joined_to(_later.joined_to(conflicts, conflicts.c.image_id), conflicts.c.other_id))
     .where(
         ((conflicts.c.kind == ConflictKind.SAME_PICTURE) & _BOTH_STAND)
-        | ((conflicts.c.kind == ConflictKind.IDENTITY_RETURNED) & (_later.c.withdrawal == Withdrawal.DISPUTED))
+        | ((conflicts.c.kind == ConflictKind.IDENTITY_RETURNED) & (_later.image.c.withdrawal == Withdrawal.DISPUTED))
     )
 )
 _TWIN = (
