@@ -20,5 +20,14 @@ def print_table(titles: Iterable[str], rows: Iterable[Iterable[object]]) -> None
         *(Column(title, overflow="fold") for title in titles), box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False
     )
     for row in rows:
-        table.add_row(*(Text(printable(str("" if cell is None else cell))) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 240).print(table)
+        table.add_row(*(Text(_cell_text(cell)) for cell in row))
+    console = Console()
+    if not sys.stdout.isatty():
+        console.width = 240
+    console.print(table)
+
+
+def _cell_text(cell: object) -> str:
+    if cell is None:
+        return ""
+    return printable(str(cell))

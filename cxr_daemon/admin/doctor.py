@@ -30,14 +30,14 @@ RENEW_WITHIN_DAYS = 14
 
 
 @dataclass(frozen=True)
-class Finding:
+class Check:
     subject: str
     text: str
     remedy: str | None = None
     """None if all is well."""
 
 
-def examine(config: Config) -> Iterator[Finding]:
+def examine(config: Config) -> Iterator[Check]:
     yield _check(
         "permissions",
         lambda: _permissions(config.data_dir),
@@ -72,14 +72,17 @@ def examine(config: Config) -> Iterator[Finding]:
         yield _check("hl7_listener", lambda: _port(feed.host, feed.port), "choose an address of this host")
     for name, error in probe_all(config).items():
         remedy = "check its address, port and firewall, and that it knows our AE title, address or credentials"
-        yield Finding(f"destination {name}", error or "answers", remedy if error else None)
+        if error:
+            yield Check(f"destination {name}", error, remedy)
+        else:
+            yield Check(f"destination {name}", "answers")
 
 
-def _check(subject: str, check: Callable[[], str], remedy: str) -> Finding:
+def _check(subject: str, check: Callable[[], str], remedy: str) -> Check:
     try:
-        return Finding(subject, check())
+        return Check(subject, check())
     except (CxrError, OSError, ValueError) as error:
-        return Finding(subject, str(error), remedy)
+        return Check(subject, str(error), remedy)
 
 
 def _nearest(folder: Path) -> Path:

@@ -25,7 +25,10 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs."
 
 
 def site_config(path: Path) -> "Config":
-    """Root becomes the owner of the data folder, so that it leaves no file there that the service cannot open."""
+    """Load a site's configuration.
+
+    Root then becomes the owner of the data folder, so that it leaves no file there that the service cannot open.
+    """
     from cxr_daemon.config.loading import load_config
 
     config = load_config(path)

@@ -42,11 +42,12 @@ def doctor(config: ConfigFile = DEFAULT_CONFIG) -> None:
     logs.configure("error")
     settings, failed = site_config(config), 0
     print(f"ok    configuration: {config}")
-    for finding in examine(settings):
-        print(f"{'FAIL' if finding.remedy else 'ok':5} {finding.subject}: {finding.text}", flush=True)
-        if finding.remedy:
+    for check in examine(settings):
+        if check.remedy:
             failed += 1
-            print(f"      To mend it: {finding.remedy}.")
+            print(f"FAIL  {check.subject}: {check.text}\n      To mend it: {check.remedy}.", flush=True)
+        else:
+            print(f"ok    {check.subject}: {check.text}", flush=True)
     if failed:
         raise CxrError(f"{failed} of the checks failed")
 

@@ -31,12 +31,10 @@ def add(
     if not (name := user_name(name)):
         raise CxrError("a name is 1 to 64 letters, digits or . _ - @")
     with site(config, create=True) as (_, database, _spool):
-        asked = sys.stdin.isatty()
-        password = (
-            typer.prompt("Password", hide_input=True, confirmation_prompt=True)
-            if asked
-            else sys.stdin.readline().rstrip("\r\n")
-        )
+        if sys.stdin.isatty():
+            password = typer.prompt("Password", hide_input=True, confirmation_prompt=True)
+        else:
+            password = sys.stdin.readline().rstrip("\r\n")
         granted = role or getattr(accounts.user(database, name), "role", Role.READER)
         accounts.save_user(database, name, str(granted), hash_password(password))
         audit(database, "save_user", f"{name} as {granted}")

@@ -24,7 +24,9 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, data: Any) -> Any:
-        for key in data if isinstance(data, dict) else ():
+        if not isinstance(data, dict):
+            return data
+        for key in data:
             if key not in cls.model_fields:
                 nearest = difflib.get_close_matches(key.lower(), cls.model_fields, n=1, cutoff=0)
                 raise ValueError(f"unknown key {key!r}; the nearest here is {nearest[0]!r}")
@@ -86,7 +88,10 @@ class Secret(Section):
 
     def read(self) -> str:
         try:
-            value = self.file.read_text("utf-8-sig") if self.file else os.environ.get(self.env or "", "")
+            if self.file:
+                value = self.file.read_text("utf-8-sig")
+            else:
+                value = os.environ.get(self.env or "", "")
         except (OSError, UnicodeError) as error:
             raise ConfigError(
                 f"cannot read the secret in {self.file}: {getattr(error, 'strerror', 'not UTF-8')}"
@@ -108,7 +113,8 @@ class ServerTls(Section):
 
     def context(self) -> ssl.SSLContext:
         context = _tls_context(ssl.Purpose.CLIENT_AUTH, self.client_ca, self.certificate, self.key)
-        context.verify_mode = ssl.CERT_REQUIRED if self.client_ca else ssl.CERT_NONE
+        if self.client_ca:
+            context.verify_mode = ssl.CERT_REQUIRED
         return context
 
 

@@ -63,16 +63,29 @@ def sections(value: object) -> Iterator[Section]:
 
 
 def _look_alike(text: str, error: tomllib.TOMLDecodeError) -> str:
-    """Word processors put in quotes and spaces that look like the plain ones."""
+    """Name the character at a syntax error, if it is one of the look-alikes that word processors put in."""
     place = re.search(r"line (\d+), column (\d+)", str(error))
-    char = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
-    return "" if char.isascii() else f"; there stands a {unicodedata.name(char, 'special character')}"
+    if place is None:
+        return ""
+    line, column = text.split("\n")[int(place[1]) - 1], int(place[2])
+    char = line[column - 1 : column]
+    if char.isascii():
+        return ""
+    return f"; there stands a {unicodedata.name(char, 'special character')}"
 
 
 def _explain(error: ErrorDetails) -> str:
-    parts = (f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in error["loc"] if part not in _KINDS)
-    where = "".join(parts).lstrip(".")
+    where = ""
+    for part in error["loc"]:
+        if isinstance(part, int):
+            where += f"[{part + 1}]"
+        elif part not in _KINDS:
+            where += f".{part}"
+    where = where.lstrip(".")
     what = _PLAINER.get(error["type"], error["msg"].removeprefix("Value error, "))
     if error["type"].startswith("union_tag"):
-        what = what.replace("KINDS", ", ".join(_ARCHIVE_KINDS if where == "archive" else _KINDS))
-    return f"{where}: {what}" if where else what
+        kinds = _ARCHIVE_KINDS if where == "archive" else _KINDS
+        what = what.replace("KINDS", ", ".join(kinds))
+    if not where:
+        return what
+    return f"{where}: {what}"

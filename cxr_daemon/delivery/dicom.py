@@ -77,9 +77,8 @@ class DicomSender:
             return None
 
     def _accepted(self) -> set[uid.UID | None]:
-        return (
-            {context.abstract_syntax for context in self._association.accepted_contexts} if self._association else set()
-        )
+        assert self._association
+        return {context.abstract_syntax for context in self._association.accepted_contexts}
 
     def _require(self, sop_class: uid.UID) -> None:
         if sop_class not in self._accepted():

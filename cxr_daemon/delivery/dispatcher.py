@@ -132,7 +132,10 @@ class Dispatcher:
         try:
             error = self._send(attempt)
             self._last_used = time.monotonic()
-            self._outages = self._outages + 1 if isinstance(error, DestinationUnavailable) else 0
+            if isinstance(error, DestinationUnavailable):
+                self._outages += 1
+            else:
+                self._outages = 0
             self._store(attempt, error)
         except StoreError as store_error:  # The claim lapses, and the message goes again.
             self._note_store_error(store_error)

@@ -23,7 +23,10 @@ class HttpSender:
         self._session: httpx.Client | None = None
 
     def send(self, message: Message) -> None:
-        (self._transact if self._destination.kind == "fhir" else self._stow)(message)
+        if self._destination.kind == "fhir":
+            self._transact(message)
+        else:
+            self._stow(message)
 
     def check(self) -> None:
         try:
@@ -70,7 +73,9 @@ class HttpSender:
         tolerated: tuple[int, ...] = (),
     ) -> bytes:
         destination = self._destination
-        headers = {"Accept": accept} | ({"Content-Type": kind} if kind else {})
+        headers = {"Accept": accept}
+        if kind:
+            headers["Content-Type"] = kind
         try:
             self._session = self._session or http_client.client(destination.url, destination.tls, destination.timeout_s)
             headers |= http_client.authorization(destination)
@@ -95,4 +100,6 @@ def _json(body: bytes) -> dict[str, Any]:
         value = json.loads(body)
     except ValueError:
         return {}
-    return value if isinstance(value, dict) else {}
+    if not isinstance(value, dict):
+        return {}
+    return value

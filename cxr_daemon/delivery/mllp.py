@@ -13,15 +13,18 @@ from cxr_daemon.errors import DeliveryError, DeliveryRefused, DestinationUnavail
 from cxr_daemon.protocols.mllp import FrameReader, frame
 
 MAX_ANSWER = 1 << 20
+REFUSING_CODES = ("AE", "AR", "CE", "CR")
 
 
 def acknowledgement(answer: bytes) -> tuple[str, str, str]:
-    """MSA-1, MSA-2 and the numeric error code, if any. Free text stays out: receivers quote patients in it."""
+    """Return an ACK's MSA-1, MSA-2 and numeric error code. Free text stays out: receivers quote patients in it."""
     text = answer.decode("latin-1").strip()
     fields = {line[:3]: [*line.split(line[3]), *[""] * 6] for line in re.split(r"[\r\n]+", text) if len(line) > 3}
     msa, err = fields.get("MSA", [""] * 7), fields.get("ERR", [""] * 7)
-    code = re.match(r"\d{3}\b", err[3] or msa[6])
-    return msa[1].strip().upper(), msa[2].strip(), code[0] if code else ""
+    error_code = ""
+    if match := re.match(r"\d{3}\b", err[3] or msa[6]):
+        error_code = match[0]
+    return msa[1].strip().upper(), msa[2].strip(), error_code
 
 
 class MllpSender:
@@ -45,9 +48,13 @@ class MllpSender:
                     raise
                 self.close()
                 code, error = self._exchange(message)
-        if code not in ("AA", "CA"):
-            shown = code if code in ("AE", "AR", "CE", "CR") else "an unknown code"
-            raise DeliveryRefused(f"the receiver answered {shown}" + (f" with error code {error}" if error else ""))
+        if code in ("AA", "CA"):
+            return
+        if code not in REFUSING_CODES:
+            code = "an unknown code"
+        if error:
+            raise DeliveryRefused(f"the receiver answered {code} with error code {error}")
+        raise DeliveryRefused(f"the receiver answered {code}")
 
     def check(self) -> None:
         with self._failing_as(DestinationUnavailable):
@@ -68,7 +75,7 @@ class MllpSender:
             while answer := reader.read(deadline):
                 code, answered, error = acknowledgement(answer.content)
                 # A receiver that could not parse the message cannot quote its ID.
-                if answered == message.id or (not answered and code in ("AE", "AR", "CE", "CR")):
+                if answered == message.id or (not answered and code in REFUSING_CODES):
                     return code, error
                 strays += 1
         except TimeoutError:
@@ -82,7 +89,9 @@ class MllpSender:
         destination = self._destination
         connection = socket.create_connection((destination.host, destination.port), destination.timeout_s)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return self._tls.wrap_socket(connection, server_hostname=destination.host) if self._tls else connection
+        if self._tls:
+            return self._tls.wrap_socket(connection, server_hostname=destination.host)
+        return connection
 
     @contextlib.contextmanager
     def _failing_as(self, kind: type[DeliveryError]) -> Iterator[None]:

@@ -23,7 +23,7 @@ CALLER = "DEMO"
 
 
 def wg04(name: str) -> Dataset:
-    """A DICOM WG-04 sample from the pydicom-data package."""
+    """Read a DICOM WG-04 sample from the pydicom-data package."""
     return pydicom.dcmread(str(files("data_store") / "data" / f"{name}.dcm"))
 
 
@@ -39,7 +39,7 @@ def as_new_study(dataset: Dataset, **attributes: object) -> Dataset:
 def built_in() -> Iterator[tuple[str, Dataset]]:
     samples = [
         ("Chest, uncompressed", "RG1_UNCR", {}),
-        ("Chest, JPEG 2000", "RG1_J2KR", {}),
+        ("Chest, JPEG 2000", "RG1_J2KI", {}),  # A lossless copy under another patient would be an identity conflict.
         ("Leg", "RG3_J2KR", {}),
         ("Leg, tagged as a chest", "RG3_J2KR", {"BodyPartExamined": "CHEST"}),
     ]
@@ -75,7 +75,7 @@ def send_order(port: int) -> None:
 
 
 def from_file(path: Path) -> Dataset:
-    """A DICOM file as it is, or a picture as a Secondary Capture."""
+    """Read a DICOM file as it is, or wrap a picture as a Secondary Capture."""
     if is_raster(path):
         dataset = Dataset()
         dataset.file_meta = FileMetaDataset()
@@ -100,6 +100,8 @@ def store(dataset: Dataset, port: int, caller: str = CALLER, **options: Any) -> 
         HOST, port, [context], "CXRAI", evt_handlers=handlers, **options
     )
     try:
-        return association.send_c_store(dataset) if association.is_established else Dataset()
+        if not association.is_established:
+            return Dataset()
+        return association.send_c_store(dataset)
     finally:
         association.release()

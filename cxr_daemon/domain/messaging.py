@@ -196,7 +196,9 @@ class _Planner:
         if [told.heard for told in possible] == [Heard.YES] and _agrees(possible[0].statement, wanted, images):
             return
         # A lower result does not undo a higher one at a RIS, so the higher one is withdrawn first.
-        floor = wanted.severity if wanted else 0
+        floor = 0
+        if wanted:
+            floor = wanted.severity
         overstated = _last([told.statement for told in possible if told.statement.severity > floor])
         if overstated:
             header = self.order.applied_to(overstated.header)

@@ -12,9 +12,9 @@ import structlog
 from cxr_daemon import logs, metrics
 from cxr_daemon.config.hl7_listener import Hl7Listener
 from cxr_daemon.errors import ConfigError, StoreError, UnusableMessage
-from cxr_daemon.intake.hl7_news import MAX_ITEMS, news_in
+from cxr_daemon.intake.hl7_news import news_in
 from cxr_daemon.protocols import tcp
-from cxr_daemon.protocols.hl7_messages import UNDECODABLE, Hl7Message, acknowledgement
+from cxr_daemon.protocols.hl7_messages import MAX_SEGMENTS, UNDECODABLE, Hl7Message, acknowledgement
 from cxr_daemon.protocols.mllp import Frame, FrameReader, frame
 from cxr_daemon.workflow import feed
 from cxr_daemon.workflow.messenger import Messenger
@@ -143,10 +143,10 @@ def _store(messenger: Messenger, settings: Hl7Listener, message: Hl7Message, is_
     ours = feed.of_concern(messenger.database, news)
     if not ours:
         return "ignored"
-    if is_cut:
-        raise UnusableMessage(f"the message is over the limit of {settings.max_message_mb} MB")
-    if len(ours) > MAX_ITEMS:
-        raise UnusableMessage(f"the message has more than {MAX_ITEMS} orders")
+    if is_cut or message.is_cut:
+        raise UnusableMessage(
+            f"the message is over the limit of {settings.max_message_mb} MB or {MAX_SEGMENTS} segments"
+        )
     if UNDECODABLE in repr(ours):
         raise UnusableMessage("the text is not in the character set of MSH-18, or of hl7_listener.charset")
     feed.apply(messenger, ours)

@@ -18,8 +18,9 @@ RESULTS = ("ORU^R01",)
 UPDATES = ("ADT^A08", "ADT^A31")
 MERGES = ("ADT^A40", "ADT^A47", "ADT^A34")
 
-MAX_ITEMS = 100
-"""The most orders or merges that one message may have."""
+MAX_ITEMS = 500
+"""The most segments that begin an order or a merge that one message may have."""
+_ITEMS = ("ORC", "OBR", "IPC", "MRG")
 MAX_VALUE = 200
 """Longer names, numbers and codes are cut."""
 
@@ -53,6 +54,8 @@ class _Request:
 def news_in(message: Hl7Message, settings: Hl7Listener, chest_words: list[str]) -> list[News]:
     """Return what a message says, which for most kinds of message is nothing."""
     kind = message.kind
+    if kind in ORDERS + RESULTS + MERGES and sum(each.name in _ITEMS for each in message.segments) > MAX_ITEMS:
+        raise UnusableMessage(f"the message has more than {MAX_ITEMS} ORC, OBR, IPC and MRG segments")
     news: list[News] = []
     if kind in UPDATES:
         news.append(PatientNews(_patient(message.first("PID"), settings)))
@@ -75,8 +78,6 @@ def _merges(message: Hl7Message, settings: Hl7Listener) -> list[PatientNews]:
         elif segment.name == "MRG":
             retired = _identifier(segment.repetitions(1), settings) or _identifier(segment.repetitions(4), settings)
             merges.append(PatientNews(_patient(pid, settings), retired and PatientDetails(*retired)))
-        if len(merges) > MAX_ITEMS:
-            raise UnusableMessage(f"the message has more than {MAX_ITEMS} merges")
     if not merges:
         raise UnusableMessage("the message has no MRG segment")
     return merges
@@ -86,6 +87,7 @@ def _requests(message: Hl7Message) -> list[_Request]:
     """Group the segments by order. An ORC begins one, and so does an OBR that has no ORC of its own."""
     empty = message.empty()
     pid = pv1 = empty
+    is_order = message.kind in ORDERS
     requests: list[_Request] = []
     for segment in message.segments:
         if segment.name == "PID":
@@ -97,8 +99,10 @@ def _requests(message: Hl7Message) -> list[_Request]:
         elif segment.name == "OBR" and requests and requests[-1].obr is empty:
             requests[-1].obr = segment
         elif segment.name == "OBR":
-            same_patient = requests and requests[-1].pid is pid and message.kind in ORDERS
-            requests.append(_Request(pid, pv1, requests[-1].orc if same_patient else empty, segment))
+            orc = empty
+            if requests and requests[-1].pid is pid and is_order:  # The OBRs of one order share its ORC.
+                orc = requests[-1].orc
+            requests.append(_Request(pid, pv1, orc, segment))
         elif requests:
             requests[-1].details.append(segment)
     return requests
@@ -211,13 +215,17 @@ def _dicom_name(repetitions: list[list[str]]) -> str:
     for parts in repetitions:
         family, given, middle, suffix, prefix, _, _, script, *_ = [*parts, *[""] * 8]
         cleaned = (re.sub(r"[\^=\\]", " ", _cut(part)) for part in (family, given, middle, prefix, suffix))
-        groups.setdefault(script if script in ("I", "P") else "A", "^".join(cleaned).rstrip("^"))
+        if script not in ("I", "P"):
+            script = "A"
+        groups.setdefault(script, "^".join(cleaned).rstrip("^"))
     return "=".join(groups.get(script, "") for script in "AIP").rstrip("=")
 
 
 def _date(text: str) -> str:
+    if not re.match(r"[12][0-9]{7}", text):
+        return ""
     try:
-        return f"{date.fromisoformat(text[:8]):%Y%m%d}" if re.match(r"[12]\d{7}", text) else ""
+        return f"{date.fromisoformat(text[:8]):%Y%m%d}"
     except ValueError:
         return ""
 

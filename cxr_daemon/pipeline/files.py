@@ -31,7 +31,7 @@ class Result:
 
 
 def walk(paths: Iterable[Path]) -> Iterator[Path]:
-    """Each path, or for a folder all that is under it, in order, but for hidden files. An unreadable folder is kept."""
+    """Yield each path, or for a folder the files under it that are not hidden. An unreadable folder is yielded."""
     for path in paths:
         try:
             inside = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))

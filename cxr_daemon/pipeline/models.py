@@ -31,7 +31,9 @@ class Models:
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def live_bundle(settings: Model) -> Bundle:
@@ -52,7 +54,10 @@ def load_models(settings: Model, bundle: Bundle, threshold: float | None = None)
         bundle = Bundle.load(settings.candidate)
         candidate = Analyser(bundle, _local_engine(bundle, settings))
     # On a processor, inference takes the cores; elsewhere they are free to decode, and batches pay.
-    workers = min(max(cores(), 2), 4) if live.engine.device == "cpu" else min(2 * cores(), MAX_WORKERS)
+    if live.engine.device == "cpu":
+        workers = min(max(cores(), 2), 4)
+    else:
+        workers = min(2 * cores(), MAX_WORKERS)
     return Models(live, candidate, settings.workers or workers)
 
 

@@ -15,8 +15,10 @@ from cxr_daemon.pipeline.models import Models
 
 def warm_up(config: Config, models: Models) -> None:
     """Run each local model, and build the usual messages, which makes their templates."""
-    for analyser in filter(None, (None if config.model.ray else models.live, models.candidate)):
-        analyser.warm_up()
+    if not config.model.ray:
+        models.live.warm_up()
+    if models.candidate:
+        models.candidate.warm_up()
     bundle, original = models.live.bundle, reporting.Original(np.zeros((8, 8), np.uint8))
     header = Header("2.25.1", "2.25.2", "2.25.3", "2.25.4", rows=8, columns=8, photometric="MONOCHROME2")
     region = Region((0, 0, 1, 1), (0.5, 0.5), Side.RIGHT, Zone.LOWER)

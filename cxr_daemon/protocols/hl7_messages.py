@@ -29,6 +29,7 @@ INBOUND_CODECS = {
 }
 """The values of MSH-18 that we read: those of HL7 table 0211, and a few that senders use in their place."""
 
+MAX_SEGMENTS = 20_000
 UNDECODABLE = "\N{REPLACEMENT CHARACTER}"
 
 _HEADER = re.compile(rb"MSH([^\w\s])([^\w\s]{4,5})\1")
@@ -84,15 +85,15 @@ class Segment:
         encoding = self._encoding
         return [
             [
-                " ".join(encoding.unescaped(component.partition(encoding.subcomponent)[0]).split())
+                " ".join(encoding.unescaped(component[:1000].partition(encoding.subcomponent)[0]).split())
                 for component in repetition.split(encoding.component, 20)
             ]
-            for repetition in self.raw(field).split(encoding.repetition, 20)
+            for repetition in self.raw(field)[:20_000].split(encoding.repetition, 20)
         ]
 
     def text(self, field: int) -> str:
         """Return a text field whole, with each repetition on a line of its own."""
-        return "\n".join(map(self._encoding.unescaped, self.raw(field).split(self._encoding.repetition)))
+        return self._encoding.unescaped(self.raw(field).replace(self._encoding.repetition, "\n"))
 
     def raw(self, field: int) -> str:
         if self.name == "MSH":
@@ -119,13 +120,16 @@ class Hl7Message:
         self._encoding = _Encoding(field, others[0], others[1], others[2], others[3], self.codec)
         text = content.decode(self.codec, "replace")
         # A line feed ends segments only where carriage returns do not: otherwise it is part of a report's text.
-        lines = text.split("\r" if "\r" in text.rstrip() else "\n")
-        self.segments = [Segment(line.strip("\r\n"), self._encoding) for line in lines if line.strip()]
+        separator = "\r" if "\r" in text.rstrip() else "\n"
+        lines = text.split(separator, MAX_SEGMENTS)
+        self.is_cut = len(lines) > MAX_SEGMENTS
+        """Whether it has too many segments, of which only the first were read."""
+        self.segments = [Segment(line.strip("\r\n"), self._encoding) for line in lines[:MAX_SEGMENTS] if line.strip()]
         self.header = self.segments[0]
 
     @property
     def kind(self) -> str:
-        """The message's type and event, as in `ADT^A08`."""
+        """Return the message's type and event, as in `ADT^A08`."""
         event = self.header.value(9, 2) or self.first("EVN").value(1)
         return f"{self.header.value(9)}^{event}".upper()
 

@@ -18,17 +18,17 @@ _NAME_KINDS = "AIP"  # table 0465: alphabetic, ideographic, phonetic
 
 
 def escape(text: str, charset: str = "UNICODE UTF-8") -> str:
-    """A character that the set lacks becomes a hexadecimal escape of its UTF-8 bytes."""
+    """Escape text for a field. A character that the set lacks becomes a hexadecimal escape of its UTF-8 bytes."""
     if text == '""':  # HL7's null, which tells a receiver to erase the field
         return "\\X2222\\"
     escaped = text.translate(_ESCAPES)
     if _fits(escaped, charset):
         return escaped
-    return "".join(char if _fits(char, charset) else f"\\X{char.encode().hex().upper()}\\" for char in escaped)
+    return "".join(_in_charset(char, charset) for char in escaped)
 
 
 def person_name(dicom_name: str, charset: str = "UNICODE UTF-8") -> str:
-    """A DICOM PN as XPN repetitions. DICOM ends prefix^suffix, HL7 suffix^prefix."""
+    """Write a DICOM name as XPN repetitions. DICOM ends prefix^suffix, HL7 suffix^prefix."""
     groups = [
         (kind, group) for kind, group in zip(_NAME_KINDS, dicom_name.split("=", 2), strict=False) if group.strip("^")
     ]
@@ -38,16 +38,28 @@ def person_name(dicom_name: str, charset: str = "UNICODE UTF-8") -> str:
         parts = [
             escape(_without_lost_accents(part, charset), charset) for part in (family, given, middle, suffix, prefix)
         ]
-        names.append("^".join([*parts, "", "", kind if len(groups) > 1 else ""]).rstrip("^"))
+        if len(groups) > 1:
+            parts += ["", "", kind]
+        names.append("^".join(parts).rstrip("^"))
     return "~".join(names)
 
 
-def _without_lost_accents(text: str, charset: str) -> str:
-    def plain(char: str) -> str:
-        base = "".join(part for part in unicodedata.normalize("NFKD", char) if not unicodedata.combining(part))
-        return base if _fits(base, charset) else char
+def _in_charset(char: str, charset: str) -> str:
+    if _fits(char, charset):
+        return char
+    return f"\\X{char.encode().hex().upper()}\\"
 
-    return "".join(char if _fits(char, charset) else plain(char) for char in text)
+
+def _without_lost_accents(text: str, charset: str) -> str:
+    """Replace each letter that the character set lacks by its base letter, if the set has that."""
+    letters = []
+    for char in text:
+        base = "".join(part for part in unicodedata.normalize("NFKD", char) if not unicodedata.combining(part))
+        if not _fits(char, charset) and _fits(base, charset):
+            letters.append(base)
+        else:
+            letters.append(char)
+    return "".join(letters)
 
 
 def _fits(text: str, charset: str) -> bool:

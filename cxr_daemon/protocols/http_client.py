@@ -1,6 +1,7 @@
 """HTTP requests to a service that the configuration names, and to nothing else."""
 
 import base64
+import ssl
 import time
 from typing import Any
 
@@ -12,8 +13,10 @@ MAX_ANSWER = 16 << 20
 
 
 def client(url: str, tls: ClientTls | None, timeout: float) -> httpx.Client:
-    """Follows no redirect, and ignores proxies in the environment."""
-    verify = (tls or ClientTls()).context() if url.startswith("https:") else False
+    """Make a client that follows no redirect, and ignores proxies in the environment."""
+    verify: ssl.SSLContext | bool = False
+    if url.startswith("https:"):
+        verify = (tls or ClientTls()).context()
     return httpx.Client(verify=verify, timeout=timeout, trust_env=False)
 
 
@@ -35,7 +38,7 @@ def describe(error: Exception) -> str:
 
 
 def fetch(session: httpx.Client, method: str, url: str, **options: Any) -> tuple[int, bytes]:
-    """The status and body. An answer that trickles on, or has no end, is an httpx.TransportError."""
+    """Return a request's status and body. An answer that trickles on, or has no end, is an httpx.TransportError."""
     deadline, body = time.monotonic() + 2 * (session.timeout.read or 0), bytearray()
     with session.stream(method, url, **options) as response:
         for chunk in response.iter_bytes():

@@ -27,8 +27,9 @@ class RemoteEngine:
         body, url = io.BytesIO(), self._settings.url
         np.save(body, batch)
         try:
-            token = {"Authorization": f"Bearer {self._settings.token.read()}"} if self._settings.token else {}
-            headers = {BUNDLE_HEADER: self._bundle_id, **token}
+            headers = {BUNDLE_HEADER: self._bundle_id}
+            if self._settings.token:
+                headers["Authorization"] = f"Bearer {self._settings.token.read()}"
             status, answer = http_client.fetch(self._session, "POST", url, content=body.getvalue(), headers=headers)
         except (httpx.HTTPError, ConfigError) as error:
             raise EngineUnavailable(f"the Ray cluster at {url} cannot be reached ({type(error).__name__})") from error

@@ -62,7 +62,9 @@ def _pixels(body: bytes) -> Picture | None:
         batch = np.lib.format.read_array(io.BytesIO(body))
     except (ValueError, MemoryError):
         return None
-    return batch if batch.dtype == np.uint8 and batch.shape[1:] == (SIDE, SIDE) and len(batch) else None
+    if batch.dtype == np.uint8 and batch.shape[1:] == (SIDE, SIDE) and len(batch):
+        return batch
+    return None
 
 
 def deploy(arguments: Arguments, address: str, host: str, port: int) -> str:
@@ -72,7 +74,10 @@ def deploy(arguments: Arguments, address: str, host: str, port: int) -> str:
     try:
         ray.init(address=address, log_to_driver=False)
         gpus = int(ray.cluster_resources().get("GPU", 0) > 0)
-        resource, needed = ("GPU", arguments.replicas) if gpus else ("CPU", arguments.replicas * arguments.cpus)
+        if gpus:
+            resource, needed = "GPU", arguments.replicas
+        else:
+            resource, needed = "CPU", arguments.replicas * arguments.cpus
         if (present := ray.cluster_resources().get(resource, 0)) < needed:
             raise ModelError(f"{arguments.replicas} replicas need {needed} {resource}s; the cluster has {present:g}")
         serve.start(http_options={"host": host, "port": port, "location": "EveryNode"})

@@ -10,10 +10,14 @@ def notify(*assignments: str) -> None:
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager, contextlib.suppress(OSError):
             manager.setblocking(False)
             lines = "\n".join(assignment.replace("\n", " ") for assignment in assignments)
-            manager.sendto(lines.encode(), "\0" + address[1:] if address.startswith("@") else address)
+            if address.startswith("@"):  # It names an abstract socket.
+                address = "\0" + address[1:]
+            manager.sendto(lines.encode(), address)
 
 
 def watchdog_interval() -> float | None:
-    """How often to feed the watchdog, if there is one."""
+    """Return how often to feed the watchdog, if there is one: three times in its period."""
     microseconds = os.environ.get("WATCHDOG_USEC")
-    return int(microseconds) / 3e6 if microseconds else None
+    if not microseconds:
+        return None
+    return int(microseconds) / 3e6

@@ -47,7 +47,9 @@ class _Side:
     """One of a conflict's images, with its study and its order. SQLite would build a nested join of them whole."""
 
     def __init__(self, name: str) -> None:
-        self.image, self.study, self.order = (table.alias(f"{name}_{table.name}") for table in (images, studies, orders))
+        self.image, self.study, self.order = (
+            table.alias(f"{name}_{table.name}") for table in (images, studies, orders)
+        )
         shown = (self.image.c.id, self.image.c.study_id, self.order.c.accession, self.order.c.patient_id)
         self.columns = [column.label(f"{name}_{column.name}") for column in shown]
 

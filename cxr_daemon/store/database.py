@@ -17,6 +17,7 @@ from cxr_daemon.errors import ConfigError, StoreError
 from cxr_daemon.store.wakeup import Wakeup
 
 LOCK_TIMEOUT = 5
+LEAST_SQLITE = (3, 34)
 
 _POSTGRES_OPTIONS = {
     "connect_timeout": 5,
@@ -66,6 +67,8 @@ class Database:
         self._id = uuid.uuid4().hex
         options = _POSTGRES_OPTIONS
         if self.is_sqlite:
+            if sqlite3.sqlite_version_info < LEAST_SQLITE:
+                raise StoreError(f"this Python has SQLite {sqlite3.sqlite_version}; use 3.34 or later, or PostgreSQL")
             options = {"timeout": LOCK_TIMEOUT, "isolation_level": None}
         try:
             self.engine = sa.create_engine(

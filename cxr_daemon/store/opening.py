@@ -21,7 +21,7 @@ _MIGRATION_LOCK = 0x43585244
 
 @contextlib.contextmanager
 def open_store(config: Config, create: bool = True) -> Iterator[tuple[Database, Spool]]:
-    """The database, in this release's format, and the spool."""
+    """Open the database, migrated to this release's format, and the spool."""
     spool = Spool(config.data_dir)
     if not (create or config.database_url or os.path.exists(config.data_dir / SQLITE_FILE)):  # noqa: PTH110
         raise StoreError(f"there is no database in {config.data_dir}, or this user cannot read it")
@@ -41,7 +41,7 @@ def upgrade_copies(data_dir: Path) -> list[Path]:
 
 
 def make_folder(*folders: Path) -> None:
-    """Everything that this process writes from here on is private to its user."""
+    """Make folders, and make everything that this process writes from here on private to its user."""
     os.umask(0o077)
     for folder in folders:
         try:
@@ -59,7 +59,7 @@ def make_empty_folder(folder: Path) -> None:
 
 
 def is_served(config: Config) -> bool:
-    """Whether a daemon holds the data folder."""
+    """Tell whether a daemon holds the data folder."""
     try:
         with exclusive(config.model_copy(update={"database_url": None})):
             return False
@@ -71,9 +71,12 @@ def is_served(config: Config) -> bool:
 def exclusive(config: Config) -> Iterator[None]:
     """Hold an SQLite site against a second daemon, a restore or a move."""
     make_folder(config.data_dir)
+    mode = fcntl.LOCK_EX
+    if config.database_url:  # Hosts on PostgreSQL share the folder.
+        mode = fcntl.LOCK_SH
     with (config.data_dir / "lock").open("a+") as file:
         try:
-            fcntl.flock(file, (fcntl.LOCK_SH if config.database_url else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+            fcntl.flock(file, mode | fcntl.LOCK_NB)
         except BlockingIOError as error:
             raise StoreError(f"another cxr-daemon is using {config.data_dir}; stop it first") from error
         yield
@@ -85,16 +88,20 @@ def migrate(database: Database, backups: Path, migrations: Path = MIGRATIONS) ->
     with database.read() as connection:
         if _revision(connection, known) != known[-1]:
             _upgrade(database, backups, migrations, known)
+            if database.is_sqlite:  # The log has grown larger than the database.
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
         if database.is_sqlite:
             connection.exec_driver_sql("PRAGMA journal_mode=WAL")
 
 
 def format_note(database: Database) -> str | None:
-    """What `migrate` would do, or None if nothing."""
+    """Say what `migrate` would do, or return None if it would do nothing."""
     known, revision = known_formats(MIGRATIONS), format_of(database)
     if revision is None:
         return "empty; its tables are made at the first start"
-    return None if revision == known[-1] else f"format {revision}; it is backed up and migrated at the next start"
+    if revision == known[-1]:
+        return None
+    return f"format {revision}; it is backed up and migrated at the next start"
 
 
 def format_of(database: Database) -> str | None:
@@ -137,8 +144,9 @@ def _upgrade(database: Database, backups: Path, migrations: Path, known: list[st
 
 
 def _revision(connection: sa.Connection, known: list[str]) -> str | None:
-    present = sa.inspect(connection).has_table("alembic_version")
-    revision = connection.scalar(sa.text("SELECT version_num FROM alembic_version")) if present else None
+    if not sa.inspect(connection).has_table("alembic_version"):
+        return None
+    revision = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
     if revision and revision not in known:
         raise StoreError(
             f"the database has format {revision}, from a newer release; this one knows up to {known[-1]}. "

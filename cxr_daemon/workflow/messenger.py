@@ -73,7 +73,9 @@ class Messenger:
         if self.config.shadow:
             occasion = Occasion(Scope.RETRACTIONS, occasion.token, withdrawal=occasion.withdrawal)
         created = datetime.fromtimestamp(restored_from or time.time()).astimezone()
-        queued_as = State.HELD if restored_from else State.PENDING
+        queued_as = State.PENDING
+        if restored_from:
+            queued_as = State.HELD
         may_be_repeat = bool(restored_from) or time.time() < self._doubt_until
         by_id = {image.id: image for image in state.images}
         for destination in self.config.destinations:

@@ -140,8 +140,10 @@ class _Recording:
             state = OrderState(order, place.studies, [image], {})
         else:
             state = OrderState.load(self.transaction, order)
-        scope = Scope.NEWS if image.stands else Scope.RETRACTIONS
-        self._tell(state, scope, image.id)
+        if image.stands:
+            self._tell(state, Scope.NEWS, image.id)
+        else:
+            self._tell(state, state.scope_of_changes())
 
     def _update(self, place: Place, original: Image, arrival: Image, moves: bool) -> None:
         """Apply a copy to the stored image: its identity if that has changed, and its result if that is more severe."""
@@ -231,5 +233,7 @@ class _Recording:
     def _tell(self, state: OrderState, scope: Scope, image_id: int | None = None) -> None:
         # The file's random name is the same in a backup, which the ids of rows and the present time are not.
         occasion = Occasion(scope, f"{self.image.file} {self.image.result_id}", image_id)
-        restored_from = self.image.received_at if self.job.is_restored else None
+        restored_from = None
+        if self.job.is_restored:
+            restored_from = self.image.received_at
         self.messenger.bring_up_to_date(self.transaction, state, occasion, self.original, restored_from)

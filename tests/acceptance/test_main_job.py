@@ -223,3 +223,29 @@ def test_the_demo(tmp_path):
     shown = cxr("demo", tmp_path).stdout
     assert re.search(r"own.png +Flagged", shown)
     assert re.search(r"notes.txt +Not sent", shown)
+
+
+def test_corrections_with_another_window_or_an_ineligible_header_and_a_misdated_film(new_site, ris):
+    limits = {"max_study_age_days": 7, "report_as_not_analysed": ["old_study"]}
+    site = new_site(destinations=[mllp(ris.port)], eligibility=limits).start()
+    chest = image(PatientID="A", WindowCenter=2048, WindowWidth=4096)
+    for dataset in (
+        chest,
+        changed(chest, PatientID="B", WindowCenter=3300, WindowWidth=600),
+        changed(chest, PatientID="C", BodyPartExamined="RIBS"),
+        image(PatientID="D", StudyDate="20000101"),
+    ):
+        assert site.send(dataset) == 0
+        site.settled()
+    told = [f"{each['PID.F3']} {each['OBX3.F5']}" for each in orus(ris)]
+    assert told == ["A flagged", "A withdrawn", "B flagged", "B withdrawn", "D not_analysed"]
+
+    assert site.send(changed(chest, PatientID="A")) == 0
+    site.settled()
+    assert "a corrected identity came back" in site.cli("status").stdout
+    site.cli("withdraw", chest.AccessionNumber)
+    assert "conflict" not in site.cli("status").stdout
+    site.cli("withdraw", chest.AccessionNumber, "--undo")
+    site.settled()
+    assert (orus(ris)[-1]["PID.F3"], orus(ris)[-1]["OBX3.F5"]) == ("A", "flagged")
+    assert re.search(r"Withdrawn.*Flagged", site.cli("find", chest.StudyInstanceUID).stdout, re.S)

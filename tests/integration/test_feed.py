@@ -331,6 +331,8 @@ def test_the_port_admits_only_listed_addresses_and_keeps_its_limits(site):
             document = segment("OBX", f2="ED", f5="x" * 3_000_000)
             assert b"over the limit of 1 MB" in exchange(first, order("P1", "A0") + document)
             assert exchange(first, message("MDM^T02", document)).startswith(b"AA")
+            assert b"20000 segments" in exchange(first, order("P1", "A0") + "NTE|\r" * 100_000)
+            assert b"more than 500" in exchange(first, order("P1", "A0") + "OBR|\r" * 10_000)
             assert exchange(first, "not HL7").startswith(b"AE")
 
         def is_admitted():

@@ -93,6 +93,8 @@ def _destinations(database: Database, config: Config, waiting_since: float) -> F
     checks = facts.of_kind(database, destinations.KIND)
     for queue in deliveries.queues(database, [destination.name for destination in config.destinations]):
         name = queue.destination
+        if queue.held:
+            yield f"held:{name}", f"{queue.held} messages for {name} are held after a restore; see `cxr-daemon status`."
         is_late = bool(queue.last_error and queue.oldest_pending_at and queue.oldest_pending_at <= waiting_since)
         if queue.failed or (is_late and queue.refused):
             state = f"refuses {queue.refused + queue.failed} messages"
