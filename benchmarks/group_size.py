@@ -17,7 +17,7 @@ from cxr_daemon.terminal import print_table
 
 AIM, TOLERANCE, DRAWS = 0.9, 0.05, 2000
 SIZES = (20, 30, 40, 60, 80, 100, 120, 150, 200)
-LEAST_SOURCE = 150
+LEAST_SOURCE = 100
 
 
 def landing(abnormal: np.ndarray, normal: np.ndarray, size: int) -> float:

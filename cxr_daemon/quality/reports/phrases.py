@@ -66,7 +66,7 @@ class Finder:
             self._by_first[patterns[0]].append((patterns[1:], frozenset(names)))
         self._exact: dict[str, set[str]] = defaultdict(set)
         self._wild: dict[str, set[tuple[str, str]]] = defaultdict(set)
-        """Each choice that has a star, with its pattern, under its first letter if it has one."""
+        """Each choice that has a star, with its pattern, under its first character."""
         for pattern in {pattern for patterns in roles for pattern in patterns}:
             for choice in pattern.split("|"):
                 if "*" in choice:

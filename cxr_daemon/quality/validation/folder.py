@@ -6,7 +6,7 @@ from pathlib import Path
 from cxr_daemon.domain.findings import FindingName
 from cxr_daemon.errors import StoreError
 from cxr_daemon.labels.csv_file import write_rows
-from cxr_daemon.quality.validation.cases import UNKNOWN, Case, Grouping, group_of
+from cxr_daemon.quality.validation.cases import Case, Grouping, group_of
 from cxr_daemon.quality.validation.page import render
 from cxr_daemon.quality.validation.proposal_file import write_proposal
 from cxr_daemon.quality.validation.report import Validation
@@ -19,14 +19,14 @@ def write_folder(validation: Validation, folder: Path, identify: bool) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / PAGE).write_text(render(validation, identify), "utf-8")
-        write_cases(validation, folder / CASES, identify)
+        _write_cases(validation, folder / CASES, identify)
         _write_unused(validation, folder / UNUSED, identify)
         write_proposal(validation.assessments, folder)
     except OSError as error:
         raise StoreError(f"cannot write to {folder}: {error.strerror}") from error
 
 
-def write_cases(validation: Validation, path: Path, identify: bool) -> None:
+def _write_cases(validation: Validation, path: Path, identify: bool) -> None:
     """Write a row for each study and model. Ages are in bands and there are no dates, since either can identify."""
     cases = [case for own in validation.cases.values() for case in own]
     identity = []
@@ -48,7 +48,7 @@ def _cells(case: Case, identity: list[str]) -> Iterator[object]:
         yield from (_LABELS[label.abnormal], label.labelled_by)
     else:
         yield from (None, None)
-    yield from (group_of(case.traits, grouping).replace(UNKNOWN, "") for grouping in Grouping)
+    yield from (group_of(case.traits, grouping) for grouping in Grouping)
     if case.arrived and case.reported:
         yield round((case.reported - case.arrived) / 60)
     else:

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from cxr_daemon.domain.verdict import Outcome
 from cxr_daemon.quality.validation.cases import Case, columns_of
+from cxr_daemon.store.studies import SCORE_HEAD_START
 
-SECONDS_FOR_A_WHOLE_SCORE = 4 * 3600
 LEAST_STUDIES = 10
 
 
@@ -74,7 +74,7 @@ def waits(
 def _place(case: Case, arrived: float) -> tuple[int, float]:
     """Order studies as the worklist does: flagged ones by score and wait, then those not analysed, then the rest."""
     if case.scoring.flagged:
-        return 0, arrived - (case.scoring.score or 0) * SECONDS_FOR_A_WHOLE_SCORE
+        return 0, arrived - (case.scoring.score or 0) * SCORE_HEAD_START
     if case.scoring.outcome is Outcome.NOT_ANALYSED:
         return 1, arrived
     return 2, arrived
