@@ -1,6 +1,8 @@
 """Finding a dead destination before a result has to wait for it."""
 
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 from cxr_daemon.config.destinations import Destination
 from cxr_daemon.config.settings import Config
@@ -8,8 +10,14 @@ from cxr_daemon.delivery import sender_for
 from cxr_daemon.errors import CxrError
 from cxr_daemon.store import facts
 from cxr_daemon.store.database import Database
+from cxr_daemon.store.deliveries import Queue
 
 KIND = "destination"
+
+
+class FailedCheck(NamedTuple):
+    error: str
+    at: float
 
 
 def probe_all(config: Config) -> dict[str, str | None]:
@@ -33,3 +41,14 @@ def check_destinations(database: Database, config: Config) -> dict[str, int]:
         facts.put(database, KIND, name, {"error": error})
     facts.keep_only(database, KIND, list(errors))
     return {"checked": len(errors), "down": sum(map(bool, errors.values()))}
+
+
+def failed_checks(database: Database, queues: Iterable[Queue]) -> dict[str, FailedCheck]:
+    """Return the last check of each destination that failed it, unless the destination has taken a message since."""
+    checks, times = facts.of_kind(database, KIND), facts.times(database, KIND)
+    failed = {}
+    for queue in queues:
+        error, at = checks.get(queue.destination, {}).get("error"), times.get(queue.destination, 0)
+        if error and at >= (queue.last_delivered_at or 0):
+            failed[queue.destination] = FailedCheck(error, at)
+    return failed

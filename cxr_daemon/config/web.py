@@ -55,6 +55,8 @@ class Web(Section):
     """A session ends after this long without the user doing anything."""
     session_hours: float = Field(12, gt=0)
     """A session ends this long after sign-in."""
+    blind: bool = False
+    """Keep everyone with the reader role in blind mode, in which a result is shown only after their opinion."""
     oidc: Oidc | None = None
     """Single sign-on."""
 

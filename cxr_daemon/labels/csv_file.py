@@ -5,6 +5,7 @@ import io
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TextIO
 
 from cxr_daemon.errors import LabelError
 from cxr_daemon.labels.case import plain
@@ -38,11 +39,16 @@ def read_rows(path: Path, columns: Mapping[str, Sequence[str]], required: Sequen
 
 
 def write_rows(path: Path, titles: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
-    """Write a table in which every string stays text."""
+    """Save a table as a file."""
     with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(titles)
-        writer.writerows(map(_as_text, row) for row in rows)
+        write_table(file, titles, rows)
+
+
+def write_table(file: TextIO, titles: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    """Write a table in which every string stays text."""
+    writer = csv.writer(file)
+    writer.writerow(titles)
+    writer.writerows(map(_as_text, row) for row in rows)
 
 
 def _as_text(cell: object) -> object:

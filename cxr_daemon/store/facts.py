@@ -42,5 +42,10 @@ def of_kind(database: Database, kind: str) -> dict[str, Any]:
     return dict(map(tuple, database.rows(query)))
 
 
+def times(database: Database, kind: str) -> dict[str, float]:
+    """Return when each value of one kind was last put, by subject."""
+    return dict(map(tuple, database.rows(sa.select(facts.c.subject, facts.c.at).where(facts.c.kind == kind))))
+
+
 def keep_only(database: Database, kind: str, subjects: list[str]) -> None:
     database.change(facts.delete().where(facts.c.kind == kind, facts.c.subject.not_in(subjects)))

@@ -78,12 +78,6 @@ def of_patient_id(database: Database, patient_id: str) -> list[Image]:
     return [*_departed(database, former_identities.c.patient.in_(records)), *present.values()]
 
 
-def unscored(database: Database, outcome: str, before: int | None, limit: int) -> list[Image]:
-    """Return the newest images that were ignored or not analysed."""
-    query = sa.select(images).where(images.c.outcome == outcome, images.c.id < (before or 1 << 62), STANDING)
-    return _read(database, query.order_by(images.c.id.desc()).limit(limit))
-
-
 def known_uids(database: Database, sop_instance_uids: Sequence[str]) -> set[str]:
     """Return those of the UIDs that have arrived, other than for a pilot, whatever became of them."""
     return _known(database, images.c.sop_instance_uid, sop_instance_uids)

@@ -30,12 +30,15 @@ class Opinion:
     """Whether each finding that the reader judged is present."""
     given_at: float = 0
     """Set by the store."""
+    is_blind: bool = False
+    """Whether the reader had not been shown the study's result."""
 
 
 def save(transaction: Transaction, opinion: Opinion) -> None:
     """Store an opinion, in place of the same reader's earlier one on that result."""
     take_back(transaction, opinion.result_id, opinion.user_name)
-    values = {name: getattr(opinion, name) for name in ("image_id", "result_id", "user_name", "label", "agrees")}
+    plain = ("image_id", "result_id", "user_name", "label", "agrees", "is_blind")
+    values = {name: getattr(opinion, name) for name in plain}
     transaction.execute(opinions.insert().values(**values, findings=dict(opinion.findings) or None, given_at=NOW))
 
 
@@ -56,6 +59,7 @@ def on_images(database: Database, image_ids: Collection[int]) -> list[Opinion]:
             row.agrees,
             serialising.load_presence(row.findings),
             row.given_at,
+            row.is_blind,
         )
         for row in rows
     ]

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from cxr_daemon.config.settings import Retention
 from cxr_daemon.domain.verdict import Outcome
-from cxr_daemon.store import tallies
+from cxr_daemon.store import audit_trail, search, tallies
 from cxr_daemon.store.database import NOW, Database, Transaction, unindexed
 from cxr_daemon.store.opening import upgrade_copies
 from cxr_daemon.store.outbox import UNSENT
@@ -76,6 +76,7 @@ def erase_patient(database: Database, spool: Spool, patient_id: str, issuer: str
     records = [patient.id for patient in found if issuer in (None, patient.details.issuer) or len(found) == 1]
     theirs = patients.c.id.in_(records) | patients.c.merged_into.in_(records)
     their_studies = sa.select(studies.c.id).join(orders).where(orders.c.patient.in_(records))
+    audit_trail.forget_searches(database, search.terms_of_patient(database, patient_id, their_studies))
     count = _drop_images(database, spool, images.c.study_id.in_(their_studies))
 
     their_ids = [patient_id, *(row.patient_id for row in database.rows(sa.select(patients).where(theirs)))]

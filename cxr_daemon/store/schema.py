@@ -8,6 +8,7 @@ from sqlalchemy import JSON, Boolean, Column, Double, Index, Integer, LargeBinar
 metadata = sa.MetaData()
 Id = sa.BigInteger().with_variant(Integer, "sqlite")
 OptionalJson = JSON(none_as_null=True)
+_HAS_HEAD_START = sa.text("rank_at < received_at")
 
 
 def _required(name: str, kind: Any, *more: Any, **options: Any) -> Column[Any]:
@@ -35,6 +36,12 @@ def _sparse_index(name: str, column: str) -> Index:
 
 def _patient_details() -> list[Column[Any]]:
     return [_required(name, Text) for name in ("patient_id", "issuer", "patient_name", "birth_date", "sex")]
+
+
+def _terms(name: str) -> Table:
+    term = Column("term", Text().with_variant(Text(collation="C"), "postgresql"), primary_key=True)
+    study_id = _owned_by("studies", "study_id", primary_key=True, index=True)
+    return Table(name, metadata, term, study_id, sqlite_with_rowid=False)
 
 
 def _lease() -> list[Column[Any]]:
@@ -87,15 +94,12 @@ studies = _numbered(
     Column("uid", Text),
     Index("studies_worklist", "is_read", "state", "rank_at", "id"),
     Index("studies_by_label", "is_read", "label", "rank_at", "id"),
+    Index("studies_by_arrival", "is_read", "state", "received_at", "id"),
+    Index("studies_urgent", "is_read", "rank_at", "id", sqlite_where=_HAS_HEAD_START, postgresql_where=_HAS_HEAD_START),
 )
 
-search_terms = Table(
-    "search_terms",
-    metadata,
-    Column("term", Text().with_variant(Text(collation="C"), "postgresql"), primary_key=True),
-    _owned_by("studies", "study_id", primary_key=True, index=True),
-    sqlite_with_rowid=False,
-)
+search_terms = _terms("search_terms")
+former_terms = _terms("former_terms")  # what found a study before its patient was corrected or merged
 
 images = _numbered(
     "images",
@@ -258,6 +262,7 @@ opinions = _numbered(
     _required("agrees", Boolean),
     Column("findings", OptionalJson),
     _required("given_at", Double),
+    _required("is_blind", Boolean, server_default=sa.false()),
     Index("opinions_by_result", "result_id", "user_name", unique=True),
 )
 
@@ -267,7 +272,11 @@ users = Table(
     Column("name", Text, primary_key=True),
     _required("role", Text),
     _required("password_hash", Text),
+    Column("saved_at", Double),  # failed sign-ins before this no longer count
 )
+
+# Those who have chosen blind mode, whether their account is local or not.
+blind_readers = Table("blind_readers", metadata, Column("user_name", Text, primary_key=True))
 
 sessions = Table(
     "sessions",
@@ -287,6 +296,17 @@ audit = _numbered(
     _required("action", Text),
     _required("detail", Text),
     Index("audit_by_action", "action", "at"),
+    Index("audit_by_user", "user_name", "at"),
+)
+
+# The studies and images that each entry's detail names. An entry outlives them.
+audit_subjects = Table(
+    "audit_subjects",
+    metadata,
+    Column("kind", Text, primary_key=True),
+    Column("number", Id, primary_key=True, autoincrement=False),
+    _owned_by("audit", "audit_id", primary_key=True, index=True),
+    sqlite_with_rowid=False,
 )
 
 # Small things that all hosts share, by kind and subject: a device's drift, or a destination's last check.

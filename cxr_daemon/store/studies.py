@@ -5,17 +5,17 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from cxr_daemon.domain.identity import OrderStatus, Priority, words
+from cxr_daemon.domain.identity import OrderStatus, Priority
 from cxr_daemon.domain.orders import Image, Order, Study, deciding, flagged_findings
-from cxr_daemon.domain.verdict import Outcome
-from cxr_daemon.store import serialising
+from cxr_daemon.domain.verdict import Outcome, Verdict
+from cxr_daemon.store import search, serialising
 from cxr_daemon.store.database import Database, Transaction, insert
-from cxr_daemon.store.schema import search_terms, studies
+from cxr_daemon.store.schema import studies
 
 SCORE_HEAD_START = 4 * 3600
 """On the worklist, a score of 1 counts as much as this many seconds of waiting."""
 PRIORITY_HEAD_START = {Priority.ASAP: 4 * 3600, Priority.STAT: 24 * 3600}
-"""The same for the priority with which a flagged study was ordered."""
+"""The same for the priority with which a study was ordered."""
 MAX_HEAD_START = SCORE_HEAD_START + max(PRIORITY_HEAD_START.values())
 
 _ALL = sa.select(studies).order_by(studies.c.id)
@@ -24,7 +24,6 @@ _BY_KEY = _ALL.where(studies.c.key == sa.bindparam("key"))
 _OF_ORDER = _ALL.where(studies.c.order_id == sa.bindparam("order"))
 _ADD = studies.insert()
 _UPDATE = studies.update().where(studies.c.id == sa.bindparam("study"))
-_ADD_TERM = search_terms.insert()
 
 
 def get(database: Database, study_id: int) -> Study | None:
@@ -47,15 +46,14 @@ def of_order(connection: sa.Connection, order_id: int) -> list[Study]:
 def add(transaction: Transaction, order: Order, uid: str, key: str, received_at: float) -> Study:
     values = {"order_id": order.id, "uid": uid, "key": key, "received_at": received_at}
     study = Study(insert(transaction, _ADD, values), order.id, uid, key, received_at)
-    _add_terms(transaction, study, order)
+    search.add(transaction, study.id, order)
     return study
 
 
 def index(transaction: Transaction, order: Order) -> None:
     """Make an order's studies findable by its present details, and by no earlier ones."""
     for study in of_order(transaction, order.id):
-        transaction.execute(search_terms.delete().where(search_terms.c.study_id == study.id))
-        _add_terms(transaction, study, order)
+        search.replace(transaction, study.id, order)
 
 
 def sum_up(transaction: Transaction, study: Study, order: Order, standing: Sequence[Image]) -> None:
@@ -64,8 +62,7 @@ def sum_up(transaction: Transaction, study: Study, order: Order, standing: Seque
     values: dict[str, Any] = {"image_id": None, "state": None, "label": None, "rank_at": study.received_at}
     if top and top.verdict:
         values |= {"image_id": top.id, "state": top.outcome, "label": top.verdict.label}
-        if top.outcome == Outcome.FLAGGED:
-            values["rank_at"] -= _head_start(top.verdict.score or 0, order)
+        values["rank_at"] -= _head_start(top.verdict, order)
     is_worse_image = values["state"] == Outcome.FLAGGED and values["image_id"] != study.image_id
     if order.is_reported:
         values["is_read"] = True
@@ -88,14 +85,11 @@ def to_study(row: Any) -> Study:
     )
 
 
-def _head_start(score: float, order: Order) -> float:
-    seconds = SCORE_HEAD_START * score
+def _head_start(verdict: Verdict, order: Order) -> float:
+    """Return the seconds of waiting that a study is credited with. Any at all put it among the urgent ones."""
+    seconds = 0.0
+    if verdict.outcome == Outcome.FLAGGED:
+        seconds = max(SCORE_HEAD_START * (verdict.score or 0), 1)
     if order.context.priority and order.context.status == OrderStatus.OPEN:
         seconds += PRIORITY_HEAD_START.get(order.context.priority, 0)
     return seconds
-
-
-def _add_terms(transaction: Transaction, study: Study, order: Order) -> None:
-    text = f"{order.details.patient_name} {order.details.patient_id} {order.accession}"
-    if terms := {word[:64] for word in words(text)[:32]}:
-        transaction.execute(_ADD_TERM, [{"term": term, "study_id": study.id} for term in terms])

@@ -59,7 +59,8 @@ def of_days(database: Database, first: date, until: date) -> list[Tally]:
     seconds = images.c.analysed_at - images.c.received_at
     keys = (unindexed(images.c.device), unindexed(images.c.outcome), images.c.reason_code)
     sums = (sa.func.count(), sa.func.count(seconds), sa.func.sum(seconds), sa.func.max(seconds))
-    agreement = (sa.func.count(opinions.c.agrees), *map(_count, (opinions.c.agrees, _ABNORMAL_STUDY, _NORMAL_STUDY)))
+    judged = IS_DECIDING & opinions.c.agrees.is_not(None)  # A study that was judged again counts once.
+    agreement = map(_count, (judged, judged & opinions.c.agrees, _ABNORMAL_STUDY, _NORMAL_STUDY))
     stored = sa.select(*keys, *sums, *agreement).select_from(WITH_LABELS)
     stored = stored.where(images.c.received_at >= start, images.c.received_at < end, STANDING).group_by(*keys)
     removed = sa.select(*(removed_counts.c[name] for name in ("device", "outcome", "reason_code", "images")))

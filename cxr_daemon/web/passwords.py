@@ -5,7 +5,6 @@ import hashlib
 import re
 import threading
 import unicodedata
-from typing import Any
 
 import argon2
 
@@ -36,20 +35,20 @@ def hash_password(password: str) -> str:
     return _hasher.hash(unicodedata.normalize("NFKC", password))
 
 
-def authenticate(database: Database, typed_name: str, password: str, address: str) -> Any | None:
+def authenticate(database: Database, typed_name: str, password: str, address: str) -> accounts.User | None:
+    """Return the account if the password is right. Raises Throttled after too many recent failures."""
     with _one_at_a_time:
         user = accounts.user(database, user_name(typed_name))
-        # An unknown name may be a password typed into the wrong field, so the trail gets only a mark of it.
-        name = user.name if user else f"unknown:{hashlib.sha256(user_name(typed_name).encode()).hexdigest()[:4]}"
-        failures = [
-            (row.user_name == name, row.address == address)
-            for row in accounts.recent(database, "sign_in_failed", WINDOW)
-        ]
-        most = max(map(sum, zip(*failures, strict=True)), default=0)
-        if sum(map(all, failures)) >= MAX_FOR_NAME_AND_ADDRESS or most >= MAX_FOR_ONE_OF_THEM:
+        if user:
+            name, password_hash = user.name, user.password_hash
+        else:
+            # An unknown name may be a password typed into the wrong field, so the trail gets only a mark of it.
+            mark = hashlib.sha256(user_name(typed_name).encode()).hexdigest()[:4]
+            name, password_hash = f"unknown:{mark}", _decoy()
+        if _is_locked_out(database, name, address):
             raise Throttled(f"Too many failed attempts. Try again in {WINDOW // 60} minutes.")
         try:
-            _hasher.verify(user.password_hash if user else _decoy(), unicodedata.normalize("NFKC", password))
+            _hasher.verify(password_hash, unicodedata.normalize("NFKC", password))
         except argon2.exceptions.VerificationError:
             user = None
         if user is None:
@@ -57,7 +56,15 @@ def authenticate(database: Database, typed_name: str, password: str, address: st
         return user
 
 
+def _is_locked_out(database: Database, name: str, address: str) -> bool:
+    failures = accounts.failed_sign_ins(database, WINDOW)
+    for_name = [failure for failure in failures if failure.user_name == name]
+    from_address = [failure for failure in failures if failure.address == address]
+    for_both = [failure for failure in for_name if failure.address == address]
+    return len(for_both) >= MAX_FOR_NAME_AND_ADDRESS or max(len(for_name), len(from_address)) >= MAX_FOR_ONE_OF_THEM
+
+
 @functools.cache
 def _decoy() -> str:
-    """An unknown name takes as long as a wrong password."""
+    """Return a hash to check, so that an unknown name takes as long as a wrong password."""
     return _hasher.hash("no such user")

@@ -83,8 +83,9 @@ class _StoreGauges(Collector):
         yield GaugeMetricFamily("cxr_identity_conflicts", "Open identity conflicts", conflicts.count_open(database))
         ages = {name: now - (queue.oldest_pending_at or now) for name, queue in queues.items()}
         yield _family("cxr_outbox_oldest_seconds", "How long the oldest message has waited", "destination", ages)
-        up = {name: not found["error"] for name, found in facts.of_kind(database, destinations.KIND).items()}
-        yield _family("cxr_destination_up", "Whether the last scheduled check passed", "destination", up)
+        down = destinations.failed_checks(database, queues.values())
+        up = {name: name not in down for name in facts.of_kind(database, destinations.KIND)}
+        yield _family("cxr_destination_up", "Whether its last check or delivery went well", "destination", up)
         drifting = {name: found["state"] == "drift" for name, found in facts.of_kind(database, drift.KIND).items()}
         yield _family("cxr_drift", "Whether a device's images differ from the baseline", "device", drifting)
         fallen = {name: trend.has_fallen for name, trend in agreement.trends(database).items()}

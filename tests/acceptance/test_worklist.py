@@ -1,50 +1,37 @@
-"""The web pages in Chromium, and the API."""
+"""The pages of a whole daemon in Chromium, and its API."""
 
-import contextlib
 import os
 import re
 import subprocess
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from cxr_daemon.demo.receivers import free_port
 from cxr_daemon.labels.table import read_table
 from cxr_daemon.store import accounts, facts
 from cxr_daemon.store.opening import open_store
 from cxr_daemon.web.passwords import hash_password
-from tests.support.images import image, leg_pixels
-from tests.support.needs import program
+from tests.support.images import image, leg_pixels, saved
+from tests.support.servers import orthanc
 from tests.support.site import COMMAND, mllp
 from tests.support.waiting import until
+from tests.support.web import PASSWORD, chromium, follow, poll, press, sign_in, tab_of
 
-PASSWORD = "correct horse battery"
 HOSTILE = "=1+1^<img src=x onerror=alert(1)>"
-
-expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
 def browser():
-    path = program("chromium")
-    with (
-        sync_playwright() as playwright,
-        contextlib.closing(playwright.chromium.launch(executable_path=path)) as chromium,
-    ):
-        yield chromium
+    with chromium() as found:
+        yield found
 
 
 @pytest.fixture
 def page(browser):
-    """Fails on a script error, a dialogue or a request to another host."""
-    faults = []
-    with contextlib.closing(browser.new_page()) as tab:
-        tab.on("pageerror", lambda error: faults.append(error))
-        tab.on("dialog", lambda dialog: faults.append(dialog))
-        tab.on("request", lambda request: "//127.0.0.1:" in request.url or faults.append(request.url))
+    with tab_of(browser) as tab:
         yield tab
-    assert not faults
 
 
 @pytest.fixture
@@ -60,22 +47,14 @@ def web_site(new_site):
     return make
 
 
-def sign_in(page, site, name):
+def open_as(page, site, name):
     page.goto(site.url)
-    page.get_by_label("Name").fill(name)
-    page.get_by_label("Password").fill(PASSWORD)
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("heading", name="Worklist")).to_be_visible()
-
-
-def press(page, key):
-    with page.expect_navigation():
-        page.keyboard.press(key)
+    sign_in(page, name)
 
 
 def test_a_radiologist_reads_by_keyboard(web_site, page, ris, tmp_path):
     site = web_site({"viewer_url": "https://viewer.example.org/?a={accession}"}, destinations=[mllp(ris.port)])
-    sign_in(page, site, "reader")
+    open_as(page, site, "reader")
     expect(page.get_by_text("No studies yet")).to_be_visible()
     for dataset in (
         image(leg_pixels(), PatientName="Leg^Lea"),
@@ -84,6 +63,7 @@ def test_a_radiologist_reads_by_keyboard(web_site, page, ris, tmp_path):
     ):
         assert site.send(dataset) == 0
         site.settled()
+    poll(page)
     rows = page.locator("tbody tr")
     expect(rows).to_contain_text(["=1+1, <img src=x onerror=alert(1)>", "Example, Erika", "Not analysed"])
 
@@ -92,20 +72,14 @@ def test_a_radiologist_reads_by_keyboard(web_site, page, ris, tmp_path):
     expect(page.get_by_role("link", name="Open in viewer")).to_have_attribute(
         "href", "https://viewer.example.org/?a=A%26%221"
     )
-    expect(page.get_by_text("Delivered")).to_be_visible()
-    assert page.locator(".picture img").evaluate_all("all => all.map(each => each.naturalWidth > 0)") == [True, True]
-    expect(page.locator("#map")).to_be_visible()
-    page.keyboard.press("m")
-    expect(page.locator("#map")).to_be_hidden()
+    expect(page.locator("#deliveries")).to_contain_text("Delivered")
+    expect(page.locator(".picture")).to_be_visible()
     press(page, "4")
-    page.keyboard.press("j")
-    press(page, "Enter")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Example, Erika")
     press(page, "a")
-    expect(rows.first).to_contain_text("Leg, Lea")
-    page.keyboard.press("j")
-    press(page, "Enter")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Leg, Lea")
     press(page, "r")
-    expect(page.locator("tr.read")).to_have_count(3)
+    expect(page.get_by_text("Nothing is waiting")).to_be_visible()
     assert site.sql("SELECT label = 'normal', agrees FROM opinions ORDER BY image_id") == [(1, 0), (0, 1)]
 
     page.keyboard.press("/")
@@ -124,6 +98,7 @@ def test_a_radiologist_reads_by_keyboard(web_site, page, ris, tmp_path):
     ]
     page.goto(site.url)
     site.stop()
+    poll(page)
     expect(page.get_by_text("out of date")).to_be_visible()
 
 
@@ -134,21 +109,57 @@ def test_an_admin_sees_trouble_and_retries(web_site, page, ris):
     site.sql("UPDATE outbox SET state = 'failed', last_error = 'the receiver answered AE'")
     with open_store(site.config) as (database, _):
         facts.put(database, "drift", "Room 1", {"state": "drift", "features": {"contrast": 0.6}, "images": 100})
-    sign_in(page, site, "admin")
+    open_as(page, site, "admin")
     expect(page.get_by_role("status")).to_contain_text("Images from Room 1 differ")
     assert 'cxr_drift{device="Room 1"} 1.0' in page.request.get(f"{site.url}/metrics").text()
     page.get_by_role("link", name="Deliveries").click()
-    expect(page.get_by_text("the receiver answered AE").first).to_be_visible()
+    expect(page.get_by_text("The receiver answered AE").first).to_be_visible()
     page.get_by_role("button", name="Retry now").click()
     until(lambda: len(ris.arrivals) == 2)
     page.get_by_role("link", name="No score").click()
     page.get_by_role("link", name="Ignored").click()
     expect(page.get_by_text("The body part is hip")).to_be_visible()
     page.get_by_role("link", name="Audit").click()
-    expect(page.locator("table")).to_contain_text(re.compile("retry.*list.*studies 1.*sign in", re.S))
+    expect(page.locator("table")).to_contain_text(re.compile("Retry.*Saw in a list.*Example, Erika.*Signed in", re.S))
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
     assert site.sql("SELECT * FROM sessions") == []
+
+
+def test_a_correction_in_orthanc_moves_the_study_and_its_opinion(web_site, page, ris, tmp_path):
+    site = web_site(destinations=[mllp(ris.port)])
+    daemon = {"DicomModalities": {"daemon": ["CXRAI", "127.0.0.1", site.port]}, "OverwriteInstances": True}
+    with orthanc(tmp_path / "orthanc", **daemon) as pacs:
+
+        def forward(patient):
+            pacs.http.post("/modalities/daemon/store", content=patient, timeout=60).raise_for_status()
+            site.settled()
+
+        wrong = image(PatientName="Wrong^Walter", PatientID="W1")
+        patient = pacs.http.post("/instances", content=saved(wrong, tmp_path / "a.dcm").read_bytes()).json()[
+            "ParentPatient"
+        ]
+        forward(patient)
+        open_as(page, site, "admin")
+        follow(page.get_by_role("link", name="Wrong, Walter"))
+        press(page, "a")
+        change = {
+            "Replace": {"PatientName": "Right^Rita", "PatientID": "R1"},
+            "Keep": ["StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID"],
+            "Force": True,
+            "KeepSource": True,
+        }
+        forward(pacs.http.post(f"/patients/{patient}/modify", json=change, timeout=60).raise_for_status().json()["ID"])
+
+    page.goto(f"{site.url}/?q=walter")
+    expect(page.get_by_text("No study matches")).to_be_visible()
+    page.goto(f"{site.url}/studies/1")
+    expect(page.locator("#deliveries tr")).to_contain_text(["Result to ris", "Withdrawal to ris"])
+    page.get_by_role("link", name="Open the corrected study").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Right, Rita")
+    expect(page.locator("#opinions")).to_contain_text("You agreed")
+    page.goto(f"{site.url}/audit?patient=W1&action=review")
+    expect(page.locator("table")).to_contain_text("Wrong, Walter")
 
 
 def test_the_api_and_its_guards(web_site):

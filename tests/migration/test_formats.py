@@ -18,7 +18,7 @@ from cxr_daemon.admin.backup import back_up, restore
 from cxr_daemon.errors import StoreError
 from cxr_daemon.inference import Bundle
 from cxr_daemon.reporting.dicom import derived_uid
-from cxr_daemon.store import accounts, deliveries, facts, images, jobs, opening, opinions, schema, worklist
+from cxr_daemon.store import accounts, audit_trail, deliveries, facts, images, jobs, opening, opinions, schema, worklist
 from cxr_daemon.store.database import SQLITE_FILE, Database
 from cxr_daemon.store.opening import open_store
 from cxr_daemon.workflow.recorder import Ending, record
@@ -94,7 +94,7 @@ def test_corrections_go_on_in_a_store_of_format_0001(tmp_path, database_settings
         counts = [bench.count(table) for table in (schema.patients, schema.orders, schema.studies, schema.images)]
         assert counts == [5, 8, 8, 9]
         assert facts.of_kind(database, "drift") == {"Room 1": {"state": "steady"}}
-        assert accounts.trail(database, None, 9)[0].detail == "images 10"
+        assert audit_trail.entries(database, audit_trail.Filter(), None, 9)[0].detail == "images 10"
         assert len(opening.upgrade_copies(config.data_dir)) == 1
 
         def told():

@@ -1,13 +1,18 @@
 """Give patients, orders, results and findings rows of their own, and record what each message states.
 
-Rows are copied by whole-table statements. The search terms and the audit trail, the longest tables, are not touched.
+Rows are copied by whole-table statements. Only the search terms and the audit trail's index pass through Python.
 """
 
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
+
+from cxr_daemon.domain.audit import subjects
+from cxr_daemon.domain.identity import words
+from cxr_daemon.domain.search import terms
 
 revision = "0002"
 down_revision = "0001"
@@ -45,6 +50,10 @@ INDEXES = {
     "outbox_order": ("outbox", "line", "destination_id", "state", "id"),
     "outbox_by_time": ("outbox", "state", "destination_id", "changed_at"),
     "ix_opinions_image_id": ("opinions", "image_id"),
+    "studies_by_arrival": ("studies", "is_read", "state", "received_at", "id"),
+    "ix_former_terms_study_id": ("former_terms", "study_id"),
+    "audit_by_user": ("audit", "user_name", "at"),
+    "ix_audit_subjects_audit_id": ("audit_subjects", "audit_id"),
 }
 SPARSE_INDEXES = {
     "patients_by_survivor": ("patients", "merged_into"),
@@ -64,6 +73,8 @@ def upgrade() -> None:
     _copy_messages()
     _mark_withdrawals()
     _keep_counting()
+    _renew_search_terms()
+    _index_audit_trail()
     for name in REBUILT:
         op.drop_table(f"old_{name}")
     for name, (table, *columns) in INDEXES.items():
@@ -71,6 +82,10 @@ def upgrade() -> None:
     for name, (table, column) in SPARSE_INDEXES.items():
         is_set = sa.text(f"{column} IS NOT NULL")
         op.create_index(name, table, [column], sqlite_where=is_set, postgresql_where=is_set)
+    urgent = sa.text("rank_at < received_at")
+    op.create_index(
+        "studies_urgent", "studies", ["is_read", "rank_at", "id"], sqlite_where=urgent, postgresql_where=urgent
+    )
     op.create_index("opinions_by_result", "opinions", ["result_id", "user_name"], unique=True)
     # SQLite before 3.35 cannot drop a column, so the one that is no longer needed takes a new one's part.
     op.execute("ALTER TABLE studies RENAME COLUMN announced TO findings")
@@ -228,6 +243,22 @@ def _create_tables() -> None:
         _required("agrees", sa.Boolean),
         *_optional(findings=sa.JSON),
         _required("given_at", sa.Double),
+        _required("is_blind", sa.Boolean, server_default=sa.false()),
+    )
+    op.add_column("users", sa.Column("saved_at", sa.Double))
+    op.create_table("blind_readers", _required("user_name", primary_key=True))
+    op.create_table(
+        "former_terms",
+        _required("term", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), primary_key=True),
+        _owner("study_id", "studies", primary_key=True),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "audit_subjects",
+        _required("kind", primary_key=True),
+        _required("number", ID, primary_key=True, autoincrement=False),
+        _owner("audit_id", "audit", primary_key=True),
+        sqlite_with_rowid=False,
     )
 
 
@@ -373,3 +404,37 @@ def _keep_counting() -> None:
         SELECT setval(pg_get_serial_sequence('images', 'id'),
             nextval(pg_get_serial_sequence('old_images', 'id')), FALSE)
     """)
+
+
+def _renew_search_terms() -> None:
+    """Add the plainer spellings. A study with several images may have been corrected, so its terms are made anew."""
+    several = "SELECT study_id FROM images WHERE study_id IS NOT NULL GROUP BY study_id HAVING count(*) > 1"
+    op.execute(f"INSERT INTO former_terms SELECT term, study_id FROM search_terms WHERE study_id IN ({several})")
+    op.execute(f"DELETE FROM search_terms WHERE study_id IN ({several})")
+    emptied = set(op.get_bind().scalars(sa.text(several)))
+    select = "SELECT studies.id, patient_name, patient_id, accession FROM studies JOIN orders ON orders.id = order_id"
+    for rows in _batches(select, "studies.id"):
+        added = []
+        for study_id, name, patient_id, accession in rows:
+            wanted = terms(name, patient_id, accession)
+            if study_id not in emptied:
+                wanted -= set(words(f"{name} {patient_id} {accession}"))
+            added += [{"term": term, "study_id": study_id} for term in wanted]
+        if added:
+            insert = "INSERT INTO search_terms (term, study_id) VALUES (:term, :study_id) ON CONFLICT DO NOTHING"
+            op.get_bind().execute(sa.text(insert), added)
+
+
+def _index_audit_trail() -> None:
+    insert = sa.text("INSERT INTO audit_subjects (kind, number, audit_id) VALUES (:kind, :number, :entry)")
+    for rows in _batches("SELECT id, detail FROM audit", "id"):
+        if added := [{"entry": row.id, **subject._asdict()} for row in rows for subject in subjects(row.detail)]:
+            op.get_bind().execute(insert, added)
+
+
+def _batches(select: str, key: str) -> Iterator[list[Any]]:
+    """Yield a query's rows some thousands at a time, in the order of their first column."""
+    query, last = sa.text(f"{select} WHERE {key} > :last ORDER BY {key} LIMIT 5000"), 0
+    while rows := list(op.get_bind().execute(query, {"last": last})):
+        yield rows
+        last = rows[-1][0]
