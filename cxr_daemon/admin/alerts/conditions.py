@@ -90,15 +90,16 @@ def _ignored_devices(database: Database, settings: Alerts, now: float) -> Found:
 
 
 def _destinations(database: Database, config: Config, waiting_since: float) -> Found:
-    checks = facts.of_kind(database, destinations.KIND)
-    for queue in deliveries.queues(database, [destination.name for destination in config.destinations]):
+    queues = deliveries.queues(database, [destination.name for destination in config.destinations])
+    failed_checks = destinations.failed_checks(database, queues)
+    for queue in queues:
         name = queue.destination
         if queue.held:
             yield f"held:{name}", f"{queue.held} messages for {name} are held after a restore; see `cxr-daemon status`."
         is_late = bool(queue.last_error and queue.oldest_pending_at and queue.oldest_pending_at <= waiting_since)
         if queue.failed or (is_late and queue.refused):
             state = f"refuses {queue.refused + queue.failed} messages"
-        elif is_late or checks.get(name, {}).get("error"):
+        elif is_late or name in failed_checks:
             state = f"is down, and {queue.pending} messages wait"
         else:
             continue
