@@ -2,7 +2,7 @@ import argparse
 import json
 from pathlib import Path
 
-from benchmarks import archive, interfaces, load, patches, pipelines, resources, scale
+from benchmarks import archive, feed, interfaces, load, patches, pipelines, resources, scale
 from benchmarks.rig import Rig
 
 PARTS = {
@@ -22,6 +22,7 @@ PARTS = {
         interfaces.destinations,
         interfaces.documents,
         archive.retrieval,
+        feed.inbound_hl7,
     )
 }
 

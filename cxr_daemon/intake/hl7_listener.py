@@ -150,7 +150,7 @@ def _store(messenger: Messenger, settings: Hl7Listener, message: Hl7Message, is_
     if UNDECODABLE in repr(ours):
         raise UnusableMessage("the text is not in the character set of MSH-18, or of hl7_listener.charset")
     feed.apply(messenger, ours)
-    log.info("hl7_stored", kind=message.kind)
+    log.debug("hl7_stored", kind=message.kind)
     return "stored"
 
 

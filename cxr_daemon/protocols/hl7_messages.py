@@ -34,6 +34,8 @@ UNDECODABLE = "\N{REPLACEMENT CHARACTER}"
 
 _HEADER = re.compile(rb"MSH([^\w\s])([^\w\s]{4,5})\1")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
+_MAX_PARTS = 20
+_MAX_LENGTH = 1000
 _NULL = '""'
 _ERRORS = {"AE": "102^Data type error^HL70357", "AR": "207^Application internal error^HL70357"}
 
@@ -75,21 +77,18 @@ class Segment:
 
     def value(self, field: int, component: int = 1) -> str:
         """Return a component of a field's first repetition."""
-        return _item(self.components(field), component - 1)
+        raw = self.raw(field)
+        if not raw:
+            return ""
+        return self._plain(_item(self._split(raw.partition(self._encoding.repetition)[0]), component - 1))
 
     def components(self, field: int) -> list[str]:
         return self.repetitions(field)[0]
 
     def repetitions(self, field: int) -> list[list[str]]:
-        """Return each repetition's components as single lines. Of subcomponents, only the first is kept."""
-        encoding = self._encoding
-        return [
-            [
-                " ".join(encoding.unescaped(component[:1000].partition(encoding.subcomponent)[0]).split())
-                for component in repetition.split(encoding.component, 20)
-            ]
-            for repetition in self.raw(field)[:20_000].split(encoding.repetition, 20)
-        ]
+        """Return the components of each repetition."""
+        repetitions = self.raw(field).split(self._encoding.repetition, _MAX_PARTS)
+        return [list(map(self._plain, self._split(repetition))) for repetition in repetitions]
 
     def text(self, field: int) -> str:
         """Return a text field whole, with each repetition on a line of its own."""
@@ -99,6 +98,16 @@ class Segment:
         if self.name == "MSH":
             field -= 1  # MSH-1 is the separator itself.
         return _item(self._fields, field)
+
+    def _split(self, repetition: str) -> list[str]:
+        return repetition.split(self._encoding.component, _MAX_PARTS)
+
+    def _plain(self, component: str) -> str:
+        """Return a component's first subcomponent as one line of text."""
+        if not component or component.isalnum():
+            return component[:_MAX_LENGTH]
+        first = component[:_MAX_LENGTH].partition(self._encoding.subcomponent)[0]
+        return " ".join(self._encoding.unescaped(first).split())
 
     @functools.cached_property
     def _fields(self) -> list[str]:
@@ -127,9 +136,9 @@ class Hl7Message:
         self.segments = [Segment(line.strip("\r\n"), self._encoding) for line in lines[:MAX_SEGMENTS] if line.strip()]
         self.header = self.segments[0]
 
-    @property
+    @functools.cached_property
     def kind(self) -> str:
-        """Return the message's type and event, as in `ADT^A08`."""
+        """The message's type and event, as in `ADT^A08`."""
         event = self.header.value(9, 2) or self.first("EVN").value(1)
         return f"{self.header.value(9)}^{event}".upper()
 

@@ -35,12 +35,6 @@ def of_patient(connection: sa.Connection, patient: int) -> list[Order]:
     return [_to_order(row) for row in connection.execute(_OF_PATIENT, {"patient": patient})]
 
 
-def reported_since(database: Database, since: float) -> list[Order]:
-    """Return the orders whose final report came after a time, in the order in which the reports came."""
-    query = sa.select(orders).where(orders.c.reported_at > since).order_by(orders.c.reported_at)
-    return [_to_order(row) for row in database.rows(query)]
-
-
 def find(transaction: Transaction, patient: int, accession: str, study_uid: str = "") -> Order | None:
     """Look up a patient's order by its accession number, or by its study if it has none."""
     if accession:

@@ -15,7 +15,7 @@ from cxr_daemon.domain.orders import Image
 from cxr_daemon.domain.records import Message
 from cxr_daemon.domain.verdict import Outcome
 from cxr_daemon.store import serialising
-from cxr_daemon.store.database import NOW, Database, Transaction, wake
+from cxr_daemon.store.database import NOW, Database, Transaction, unindexed, wake
 from cxr_daemon.store.leases import Claim, Leases, is_due, next_row, still_held
 from cxr_daemon.store.schema import images, outbox, studies
 
@@ -170,10 +170,18 @@ def was_announced(transaction: Transaction, image_id: int) -> bool:
     return bool(transaction.scalar(sa.select(sa.exists().where(outbox.c.image_id == image_id))))
 
 
-def release_held(transaction: Transaction, image_id: int) -> None:
-    """Let an image's held messages go, since it has arrived again and they are still true."""
-    rows = transaction.execute(sa.select(outbox.c.id, outbox.c.state).where(outbox.c.image_id == image_id))
-    if held := [row.id for row in rows if row.state == State.HELD]:
+def release_held(transaction: Transaction, image: Image) -> None:
+    """Let go the held messages that a new arrival confirms: its own, and those that give its study its outcome."""
+    same_word = sa.and_(
+        outbox.c.study_id == image.study_id,
+        outbox.c.format.in_(("oru", "fhir")),
+        outbox.c.outcome == image.outcome,
+        outbox.c.withdraws.is_(None),
+    )
+    is_held = unindexed(outbox.c.state) == State.HELD
+    if held := transaction.scalars(
+        sa.select(outbox.c.id).where((outbox.c.image_id == image.id) | same_word, is_held)
+    ).all():
         requeue(transaction, outbox.c.id.in_(held))
 
 

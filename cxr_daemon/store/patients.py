@@ -1,14 +1,13 @@
 """Patients, and what they and their images were called before."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
 
 from cxr_daemon.domain.identity import PatientDetails
 from cxr_daemon.domain.orders import Image, Patient
-from cxr_daemon.store.database import NOW, Database, Transaction, insert, lock
+from cxr_daemon.store.database import NOW, Transaction, insert, lock
 from cxr_daemon.store.schema import former_identities, patients
 from cxr_daemon.store.serialising import INDEXED_LENGTH, dump_details, load_details
 
@@ -17,19 +16,6 @@ _LOCKED = _BY_ID.with_for_update(key_share=True)
 _BY_PATIENT_ID = sa.select(patients).where(patients.c.patient_id == sa.bindparam("wanted")).order_by(patients.c.id)
 _ADD = patients.insert()
 _ADD_FORMER = former_identities.insert().values(ended_at=NOW)
-
-
-@dataclass(frozen=True)
-class FormerIdentity:
-    """What a patient, or one of their images, was called until a correction or the RIS changed it."""
-
-    patient: int
-    details: PatientDetails
-    accession: str
-    """Empty, as are the study and the image, if the RIS changed the patient."""
-    study_id: int | None
-    image_id: int | None
-    ended_at: float
 
 
 def with_patient_id(connection: sa.Connection, patient_id: str, issuer: str = "") -> list[Patient]:
@@ -102,29 +88,14 @@ def is_outdated(
 ) -> bool:
     """Tell whether a patient had these demographics until the RIS, or a correction in these studies, changed them."""
     where = former_identities.c.study_id.is_(None) | former_identities.c.study_id.in_(study_ids)
-    former = _former(transaction, (former_identities.c.patient == patient) & where)
-    return any(
-        not details.contradicts(each.details) for each in former if each.details.patient_name and details.patient_name
-    )
+    rows = transaction.execute(sa.select(former_identities).where(former_identities.c.patient == patient, where)).all()
+    return any(row.patient_name and details.patient_name and not details.contradicts(load_details(row)) for row in rows)
 
 
 def studies_left(transaction: Transaction, image_ids: Collection[int]) -> set[int]:
     """Return the studies that these images were in before their corrections."""
-    former = _former(transaction, former_identities.c.image_id.in_(image_ids))
-    return {each.study_id for each in former if each.study_id}
-
-
-def history(database: Database, patient: int) -> list[FormerIdentity]:
-    with database.read() as connection:
-        return _former(connection, former_identities.c.patient == patient)
-
-
-def _former(connection: sa.Connection, condition: sa.ColumnElement[bool]) -> list[FormerIdentity]:
-    rows = connection.execute(sa.select(former_identities).where(condition).order_by(former_identities.c.id))
-    return [
-        FormerIdentity(row.patient, load_details(row), row.accession, row.study_id, row.image_id, row.ended_at)
-        for row in rows
-    ]
+    query = sa.select(former_identities.c.study_id).where(former_identities.c.image_id.in_(image_ids))
+    return set(transaction.scalars(query))
 
 
 def _to_patient(row: Any) -> Patient:

@@ -53,7 +53,7 @@ class Messenger:
         self.database = database
         self.config = config
         self.destination_ids = destinations.register(database, config.destinations)
-        self._doubt_until = restoring.last_restore(database) + DOUBT_AFTER_RESTORE
+        self._restored_at = restoring.last_restore(database)
 
     def bring_up_to_date(
         self,
@@ -74,9 +74,9 @@ class Messenger:
             occasion = Occasion(Scope.RETRACTIONS, occasion.token, withdrawal=occasion.withdrawal)
         created = datetime.fromtimestamp(restored_from or time.time()).astimezone()
         queued_as = State.PENDING
-        if restored_from:
+        if restored_from or self._rests_on_backup(standing, occasion):
             queued_as = State.HELD
-        may_be_repeat = bool(restored_from) or time.time() < self._doubt_until
+        may_be_repeat = queued_as == State.HELD or time.time() < self._restored_at + DOUBT_AFTER_RESTORE
         by_id = {image.id: image for image in state.images}
         for destination in self.config.destinations:
             destination_id = self.destination_ids[destination.name]
@@ -92,6 +92,11 @@ class Messenger:
                 image = by_id.get(statement.image_id or 0)
                 rank = _rank(statement, image)
                 outbox.add(transaction, destination_id, statement, messages, image, rank, queued_as, may_be_repeat)
+
+    def _rests_on_backup(self, standing: Sequence[Image], occasion: Occasion) -> bool:
+        """Tell whether an update would repeat results from before a restore, which may have been withdrawn since."""
+        is_update = occasion.image_id is None and occasion.scope != Scope.RETRACTIONS
+        return is_update and all(image.received_at < self._restored_at for image in standing)
 
 
 def _report(

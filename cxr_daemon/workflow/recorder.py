@@ -144,6 +144,8 @@ class _Recording:
             self._tell(state, Scope.NEWS, image.id)
         else:
             self._tell(state, state.scope_of_changes())
+        if image.stands and not (place.is_new or self.job.is_restored):
+            outbox.release_held(self.transaction, image)
 
     def _update(self, place: Place, original: Image, arrival: Image, moves: bool) -> None:
         """Apply a copy to the stored image: its identity if that has changed, and its result if that is more severe."""
@@ -178,7 +180,7 @@ class _Recording:
             state = OrderState.load(self.transaction, order)
             self._tell(state, state.scope_of_changes())
         if not self.job.is_restored:
-            outbox.release_held(self.transaction, image.id)
+            outbox.release_held(self.transaction, image)
 
     def _restated(self, original: Image, arrival: Image, is_correction: bool, moves: bool) -> Image:
         """Return the stored image as its new copy states it, and record what it was before."""

@@ -24,7 +24,7 @@ from cxr_daemon.intake.hl7_listener import Hl7Port, answer
 from cxr_daemon.intake.hl7_news import news_in
 from cxr_daemon.protocols.hl7_messages import Hl7Message, acknowledgement
 from cxr_daemon.protocols.mllp import Frame, frame
-from cxr_daemon.store import conflicts, images, jobs, orders, removal, schema, studies, worklist
+from cxr_daemon.store import conflicts, deliveries, images, jobs, orders, removal, schema, studies, worklist
 from cxr_daemon.store.opening import open_store
 from tests.support.bench import FLAGGED, NOT_FLAGGED, Bench, configuration, header, sibling
 from tests.support.feed import final_report, merge, message, order, pid, segment
@@ -236,6 +236,20 @@ def test_a_merge_ends_a_conflict_between_its_patients(site):
     assert conflicts.count_open(site.database) == 1
     site.hear(merge("A", "B"))
     assert conflicts.count_open(site.database) == 0
+
+
+def test_after_a_restore_only_an_image_brings_a_flag_back(site, tmp_path):
+    first = site.film("P1", "A1")
+    back_up(site.config, tmp_path / "backup")
+    restore(config := configuration(data_dir=str(tmp_path / "restored")), tmp_path / "backup")
+    with open_store(config) as (database, spool):
+        restored = Site(config, database, spool).configure()
+        restored.hear(order("P1", "A1", priority="S"))
+        assert deliveries.queues(database, ["ris"])[0].held == 1
+        restored.result(sibling(first.header), NOT_FLAGGED)
+        assert restored.deliver("ris") is None
+        restored.result(sibling(first.header), FLAGGED)
+        assert b"S^Stat" in restored.deliver("ris").message.payload
 
 
 def test_the_rest_of_the_hospitals_feed_is_acknowledged_and_dropped(site):
