@@ -62,7 +62,7 @@ def ray_deploy(
     try:
         from cxr_daemon.remote.deployment import Arguments, deploy
     except ImportError as error:
-        raise CxrError("this needs the 'ray' extra: see docs/install.md") from error
+        raise CxrError("this needs the 'ray' extra: see docs/ray.md") from error
 
     arguments = Arguments(token_file.absolute(), model and model.absolute(), replicas, cpus)
     print(f"{deploy(arguments, address, host, port)} answer at http://{host}:{port}")
