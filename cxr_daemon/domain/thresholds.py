@@ -25,6 +25,8 @@ class Traits:
 class Rule:
     """A threshold for the images that meet all of its conditions. With none, it is the whole site's."""
 
+    __pydantic_config__ = {"extra": "forbid"}  # A misspelt condition in JSON must not make a rule for everyone.
+
     threshold: float
     view: str | None = None
     device: str | None = None

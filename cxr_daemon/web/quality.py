@@ -14,7 +14,7 @@ from cxr_daemon.quality import agreement, drift
 from cxr_daemon.quality.live_labels import label_new_reports
 from cxr_daemon.store import tallies, thresholds
 from cxr_daemon.store.database import Database
-from cxr_daemon.web.schemas import Schema
+from cxr_daemon.web.schemas import Parameters, Schema
 from cxr_daemon.web.site import Admin, Reader
 
 router = APIRouter(prefix="/api")
@@ -71,7 +71,7 @@ class Quality(Schema):
     candidates: list[tallies.CandidateCounts]
 
 
-class Thresholds(Schema):
+class Thresholds(Parameters):
     model: str = Field(min_length=1, max_length=200, pattern=_TEXT, description="The bundle, as results name it.")
     rules: list[Rule] = Field(max_length=100)
 

@@ -45,6 +45,8 @@ def validation(
     sensitivity: Annotated[float, Query(ge=0.01, le=1)] = 0.9,
     download: bool = False,
 ) -> Response:
+    if visitor.is_blind:
+        raise HTTPException(403, "The validation report gives studies' results, so blind mode does not show it.")
     site = visitor.site
     since = quality.start_of(quality.mondays(site.database.now(), weeks)[0])
     if download:
