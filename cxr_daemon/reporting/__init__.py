@@ -50,6 +50,12 @@ def messages(report: Report, destination: Destination, original: Original = NO_O
     return built
 
 
+def load_builders(destinations: Sequence[Destination]) -> None:
+    """Load the builders of DICOM documents now, if any destination gets them. Their libraries take seconds to load."""
+    if any(isinstance(destination, DocumentDestination) for destination in destinations):
+        from cxr_daemon.reporting import capture, presentation_state, sr  # noqa: F401
+
+
 def documents_for(verdict: Verdict, destinations: Sequence[Destination]) -> set[str]:
     """Name the kinds of document that any of the destinations gets of this result."""
     takers = [each for each in destinations if isinstance(each, DocumentDestination) and each.takes(verdict.outcome)]

@@ -2,8 +2,9 @@
 
 import contextlib
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -11,7 +12,8 @@ from cxr_daemon.errors import StoreError
 from cxr_daemon.store import schema
 from cxr_daemon.store.database import Database
 
-_ROWS_AT_ONCE = 200
+_ROWS_AT_ONCE = 2000
+_MESSAGES_AT_ONCE = 200
 
 
 def snapshot(database: Database, target: Path) -> None:
@@ -23,7 +25,7 @@ def snapshot(database: Database, target: Path) -> None:
     with contextlib.closing(Database.sqlite(target)) as copy, copy.write() as writer, _frozen(database) as reader:
         for table in reflected(reader).sorted_tables:
             _as_in_sqlite(table).create(writer)
-            _copy_rows(table, reader, writer)
+            _copy_rows_to_sqlite(table, reader, writer)
 
 
 def copy_into(source: Database, target: Database) -> dict[str, int]:
@@ -98,13 +100,34 @@ def _frozen(database: Database) -> Iterator[sa.Connection]:
 
 def _copy_rows(table: sa.Table, reader: sa.Connection, writer: sa.Connection) -> int:
     count = 0
-    query = table.select()
-    if "merged_into" in table.c:  # A retired patient ID refers to the surviving one, which must be there first.
-        query = query.order_by(table.c.merged_into.is_not(None))
-    for rows in reader.execute(query.execution_options(yield_per=_ROWS_AT_ONCE)).mappings().partitions():
-        writer.execute(table.insert(), [dict(row) for row in rows])
+    for rows in _batches(table, list(table.c), reader):
+        writer.execute(table.insert(), [row._asdict() for row in rows])
         count += len(rows)
     return count
+
+
+def _copy_rows_to_sqlite(table: sa.Table, reader: sa.Connection, writer: sa.Connection) -> None:
+    """Copy rows as the drivers have them, which is several times quicker than parsing and writing each JSON value."""
+    columns: list[sa.ColumnElement[Any]] = []
+    for column in table.c:
+        if isinstance(column.type, sa.JSON):
+            columns.append(sa.cast(column, sa.Text))
+        else:
+            columns.append(column)
+    insert = str(table.insert().values(dict.fromkeys(table.c.keys())).compile(writer))
+    for rows in _batches(table, columns, reader):
+        writer.exec_driver_sql(insert, list(map(tuple, rows)))
+
+
+def _batches(
+    table: sa.Table, columns: list[sa.ColumnElement[Any]], reader: sa.Connection
+) -> Iterator[Sequence[sa.Row[Any]]]:
+    query, size = sa.select(*columns), _ROWS_AT_ONCE
+    if "merged_into" in table.c:  # A retired patient ID refers to the surviving one, which must be there first.
+        query = query.order_by(table.c.merged_into.is_not(None))
+    if "payload" in table.c:
+        size = _MESSAGES_AT_ONCE
+    return reader.execute(query.execution_options(yield_per=size)).partitions()
 
 
 def _as_in_sqlite(table: sa.Table) -> sa.Table:

@@ -97,7 +97,7 @@ def erase_patient(database: Database, spool: Spool, patient_id: str, issuer: str
 
 
 def remove_orphans(database: Database, spool: Spool) -> int:
-    """Files that no row names. One older than every row stays: the database may be the wrong one."""
+    """Remove the files that no row names. One older than every row stays: the database may be the wrong one."""
     first = database.value(sa.select(sa.func.min(images.c.received_at))) or float("inf")
     removed = 0
     for day in spool.days():
@@ -175,9 +175,12 @@ def _drop_images(database: Database, spool: Spool, chosen: sa.ColumnElement[bool
 
 
 def _drop_empty_records(database: Database, study_cutoff: float, order_cutoff: float) -> None:
-    """Remove old studies without an image, then old orders without a study, and then patients without an order."""
+    """Remove old studies without an image, then old orders without a study, and then patients without an order.
+
+    A study that a correction made is younger than its image, and goes with it: left behind, it would look withdrawn.
+    """
     empty_study = sa.and_(
-        studies.c.received_at < study_cutoff,
+        (studies.c.received_at < study_cutoff) | studies.c.image_id.is_not(None),
         ~sa.exists().where(images.c.study_id == studies.c.id),
         ~sa.exists().where(outbox.c.study_id == studies.c.id, _is_unsent()),
     )

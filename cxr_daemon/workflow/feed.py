@@ -22,7 +22,7 @@ def of_concern(database: Database, news: Sequence[News]) -> list[News]:
 
 def apply(messenger: Messenger, news: Sequence[News]) -> None:
     """Store one message's news, and queue the messages that follow from them, in one transaction."""
-    with messenger.database.write() as transaction:
+    with messenger.transaction() as transaction:
         for each in news:
             if isinstance(each, OrderNews):
                 _apply_order(messenger, transaction, each)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -54,6 +55,11 @@ class Messenger:
         self.config = config
         self.destination_ids = destinations.register(database, config.destinations)
         self._restored_at = restoring.last_restore(database)
+
+    def transaction(self) -> AbstractContextManager[Transaction]:
+        """Open a transaction in which messages may be built. What is slow to load is loaded before any lock is held."""
+        reporting.load_builders(self.config.destinations)
+        return self.database.write()
 
     def bring_up_to_date(
         self,

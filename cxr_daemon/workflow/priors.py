@@ -14,7 +14,7 @@ def attach_prior(messenger: Messenger, image_id: int, prior_id: int) -> bool:
 
     Returns False if either image is gone or withdrawn, or the two are not, or no longer, of one patient.
     """
-    with messenger.database.write() as transaction:
+    with messenger.transaction() as transaction:
         image, earlier = images.current(transaction, image_id), images.current(transaction, prior_id)
         if not (image and image.stands and earlier and earlier.study_id and earlier.verdict) or earlier.withdrawn:
             return False

@@ -43,7 +43,7 @@ class Recorded:
 
 def record(messenger: Messenger, job: Job, image: Image, original: Original = NO_ORIGINAL) -> Recorded:
     """Store what a job found. `image` is the job's, with its new verdict and fingerprint."""
-    with messenger.database.write() as transaction:
+    with messenger.transaction() as transaction:
         if not jobs.finish(transaction, job):
             return Recorded(Ending.LAPSED, image.id)
         recording = _Recording(messenger, transaction, job, image, original, Recorded(Ending.RECORDED, image.id))

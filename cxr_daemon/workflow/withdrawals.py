@@ -15,7 +15,7 @@ from cxr_daemon.workflow.messenger import Messenger, OrderState
 def withdraw(messenger: Messenger, image_ids: Collection[int]) -> list[Image]:
     """Withdraw images for an operator. Returns the disputed copies that now stand in their place."""
     reinstated = []
-    with messenger.database.write() as transaction:
+    with messenger.transaction() as transaction:
         rivals = [conflicts.disputing(transaction, image_id) for image_id in image_ids]
         _withdraw(messenger, transaction, image_ids, Withdrawal.BY_OPERATOR)
         for waiting in filter(None, rivals):
@@ -25,13 +25,13 @@ def withdraw(messenger: Messenger, image_ids: Collection[int]) -> list[Image]:
 
 def undo(messenger: Messenger, image_ids: Collection[int]) -> list[Image]:
     """Let images that an operator withdrew stand again, and return them."""
-    with messenger.database.write() as transaction:
+    with messenger.transaction() as transaction:
         return _reinstate(messenger, transaction, image_ids, Withdrawal.BY_OPERATOR)
 
 
 def reject(messenger: Messenger, sop_instance_uids: Sequence[str]) -> list[Image]:
     """Withdraw the images that a rejection note names, now or when they arrive. Returns those that were here."""
-    with messenger.database.write() as transaction:
+    with messenger.transaction() as transaction:
         rejections.add(transaction, sop_instance_uids)
         named = images.filed_with_uids(transaction, sop_instance_uids)
         return _withdraw(messenger, transaction, named, Withdrawal.REJECTED)

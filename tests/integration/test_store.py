@@ -155,6 +155,15 @@ def test_retention_spares_what_is_unfinished_or_taught(bench):
     ]
 
 
+def test_a_corrected_study_expires_with_its_image(bench):
+    wrong = bench.result(header(), FLAGGED)
+    bench.age(731)
+    bench.result(replace(wrong.header, patient_id="RIGHT"), FLAGGED)
+    bench.deliver_all()
+    removal.expire(bench.database, bench.spool, Retention())
+    assert [bench.count(table) for table in (schema.images, schema.studies, schema.outbox, schema.patients)] == [0] * 4
+
+
 def test_only_true_orphans_go(bench):
     kept = bench.result(header(), FLAGGED)
     bench.age(2)
