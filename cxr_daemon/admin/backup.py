@@ -46,7 +46,7 @@ class Restored:
 def restore(config: Config, folder: Path, send_backlog: bool = False, allow_missing: bool = False) -> Restored:
     """Fill an empty site from a backup. What was unsent at the backup is held, unless `send_backlog` is set."""
     copying.check_integrity(folder / SQLITE_FILE)
-    with exclusive(config), open_store(config) as (database, spool), _as_store_error(config.data_dir):
+    with exclusive(config), open_store(config, is_held=True) as (database, spool), _as_store_error(config.data_dir):
         if not copying.is_empty(database):
             raise StoreError(
                 f"this site holds data; move {config.data_dir} aside, or use an empty database, and restore again"
@@ -70,7 +70,10 @@ def move_to_postgres(config: Config) -> dict[str, int]:
         raise ConfigError("set database_url in the configuration first")
     old = config.model_copy(update={"database_url": None})
     with exclusive(old):
-        with open_store(old, create=False) as (source, _), contextlib.closing(Database.of(config)) as target:
+        with (
+            open_store(old, create=False, is_held=True) as (source, _),
+            contextlib.closing(Database.of(config)) as target,
+        ):
             migrate(target, config.data_dir / "backups")
             counts = copying.copy_into(source, target)
         make_folder(config.data_dir / "backups")

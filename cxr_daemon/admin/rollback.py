@@ -30,8 +30,12 @@ _UNIT = "cxr-daemon.service"
 _LOAD_CONFIG = """
 import sys, pathlib
 from cxr_daemon.config.loading import load_config
+from cxr_daemon.inference import Bundle
 try:
-    load_config(pathlib.Path(sys.argv[1]))
+    config = load_config(pathlib.Path(sys.argv[1]))
+    for folder in (config.model.bundle, config.model.candidate):
+        if folder and "analyse" in config.roles:
+            Bundle.load(folder)
 except Exception as error:
     sys.exit(str(error))
 """
@@ -152,6 +156,7 @@ def _formats_of(release: Path) -> list[str]:
 
 
 def _check_config(release: Path, config_path: Path) -> None:
+    """Have the earlier release read the configuration, and the bundles that it names."""
     command = [str(release / "bin" / "python"), "-I", "-c", _LOAD_CONFIG, str(config_path)]
     try:
         done = subprocess.run(command, capture_output=True, text=True, check=False)

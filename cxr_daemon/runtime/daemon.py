@@ -121,7 +121,7 @@ class Daemon:
     def _open(self, stack: contextlib.ExitStack) -> None:
         config = self.config
         stack.enter_context(exclusive(config))
-        self._database, self._spool = stack.enter_context(open_store(config))
+        self._database, self._spool = stack.enter_context(open_store(config, is_held=True))
         ports = f"{config.listener.host}:{config.listener.port}:{config.web and config.web.port}"
         self._leases = Leases(self._database, f"{socket.gethostname()} {ports} {','.join(config.roles)}")
         if "listen" in config.roles:

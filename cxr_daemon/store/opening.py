@@ -20,8 +20,11 @@ _MIGRATION_LOCK = 0x43585244
 
 
 @contextlib.contextmanager
-def open_store(config: Config, create: bool = True) -> Iterator[tuple[Database, Spool]]:
-    """Open the database, migrated to this release's format, and the spool."""
+def open_store(config: Config, create: bool = True, is_held: bool = False) -> Iterator[tuple[Database, Spool]]:
+    """Open the database, migrated to this release's format, and the spool.
+
+    `is_held` says that the caller itself holds the site, by `exclusive`.
+    """
     spool = Spool(config.data_dir)
     if not (create or config.database_url or os.path.exists(config.data_dir / SQLITE_FILE)):  # noqa: PTH110
         raise StoreError(f"there is no database in {config.data_dir}, or this user cannot read it")
@@ -31,6 +34,8 @@ def open_store(config: Config, create: bool = True) -> Iterator[tuple[Database, 
             f"database_url is set, but {config.data_dir} holds an SQLite site: run `cxr-daemon move-to-postgres`"
         )
     with contextlib.closing(Database.of(config)) as database:
+        if not is_held:
+            _refuse_to_migrate_under_a_daemon(database, config)
         migrate(database, config.data_dir / "backups")
         yield database, spool
 
@@ -121,6 +126,15 @@ def run_migrations(connection: sa.Connection, revision: str, migrations: Path = 
 
 def known_formats(migrations: Path) -> list[str]:
     return sorted(script.name.partition("_")[0] for script in migrations.glob("versions/[0-9]*.py"))
+
+
+def _refuse_to_migrate_under_a_daemon(database: Database, config: Config) -> None:
+    """A daemon of the earlier release could not use the new format, and would refuse every image."""
+    if format_of(database) not in (None, known_formats(MIGRATIONS)[-1]) and is_served(config):
+        raise StoreError(
+            "a daemon is using the database in an earlier release's format. Restart that daemon with this release; "
+            "if you have, wait until it has migrated the database"
+        )
 
 
 def _upgrade(database: Database, backups: Path, migrations: Path, known: list[str]) -> None:

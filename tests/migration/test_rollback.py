@@ -9,6 +9,7 @@ import pytest
 import sqlalchemy as sa
 
 from cxr_daemon.admin import rollback
+from cxr_daemon.admin.backup import back_up
 from cxr_daemon.errors import ConfigError, StoreError
 from cxr_daemon.store import accounts, copying, images, opening
 from cxr_daemon.store.database import Database
@@ -90,6 +91,24 @@ def test_a_rollback_says_what_is_lost_and_restores_the_earlier_database(old_site
 
     with open_store(config) as (database, spool):
         assert Bench(config, database, spool).receive(header()) > before["images"][-1].id
+
+
+def test_a_command_does_not_migrate_under_the_earlier_releases_daemon(old_site, tmp_path):
+    before = rows_of(old_site.config)
+    with exclusive(old_site.config):
+        with pytest.raises(StoreError, match="Restart that daemon"):
+            back_up(old_site.config, tmp_path / "backup")
+        assert rows_of(old_site.config) == before
+        with open_store(old_site.config, is_held=True) as (database, _):
+            assert opening.format_note(database) is None
+        back_up(old_site.config, tmp_path / "backup")
+
+
+def test_a_bundle_that_the_earlier_release_cannot_read_stops_the_rollback(tmp_path):
+    (tmp_path / "manifest.json").write_text('{"format": 99}')
+    site = Site(tmp_path / "site", model={"candidate": str(tmp_path)})
+    with pytest.raises(ConfigError, match="it has format 99"):
+        rollback.plan(site.config, site.path, Path(sys.prefix))
 
 
 def test_a_failure_half_way_leaves_the_newer_database_whole(old_site, monkeypatch):
