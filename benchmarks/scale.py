@@ -19,12 +19,20 @@ PAGES = [
     "/?state=not_analysed",
     "/?label=viral_pneumonia",
     "/?read=yes&days=7",
+    "/?sort=newest&read=all",
+    "/?finding=effusion&read=all",
     "/?q=A0500000",
     "/?q=given7",
     "/?q=family12+given7",
     "/?q=f",
     "/studies/500000",
+    "/arrivals?after=999990",
     "/deliveries",
+    "/unscored",
+    "/unscored?q=family12",
+    "/audit",
+    "/audit?patient=P500000",
+    "/audit?user=reader7&action=opened",
     "/metrics",
     "/quality",
 ]
@@ -46,7 +54,7 @@ def _multiply(path):
                 "key": "hex(randomblob(20))",
                 "image_id": "n",
                 "state": state,
-                "rank_at": received,
+                "rank_at": f"{received} - iif(n % 3 = 0, 7200 + n % 7200, 0)",
                 "is_read": "n % 5 > 0",
                 "label": "iif(n % 3 = 0, 'other_abnormal', NULL)",
             },
@@ -66,6 +74,7 @@ def _multiply(path):
                 "activation": "iif(n % 3 = 0, activation, NULL)",
             },
         ),
+        ("audit", {"id": "n", "at": received, "user_name": "'reader' || (n % 20)", "detail": "'study ' || n"}),
         *(
             ("outbox", sent | {"destination": f"'{destination}'", "format": f"'{kind}'"})
             for destination, kind in (("pacs", "sr"), ("ris", "oru"))

@@ -14,6 +14,7 @@ from tests.support import needs
 from tests.support.bench import Bench, configuration
 from tests.support.servers import Postgres
 from tests.support.site import Site
+from tests.support.web import chromium, served, tab_of
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
@@ -89,3 +90,21 @@ def certificates(tmp_path):
     server.load_cert_chain(certificate, key)
     server.verify_mode = ssl.CERT_REQUIRED
     return SimpleNamespace(ca=ca, ours={"certificate": certificate, "key": key}, server=server)
+
+
+@pytest.fixture
+def web(tmp_path):
+    with served(tmp_path) as found:
+        yield found
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as found:
+        yield found
+
+
+@pytest.fixture
+def page(browser):
+    with tab_of(browser) as tab:
+        yield tab

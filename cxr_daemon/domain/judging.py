@@ -4,10 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from cxr_daemon.domain.findings import FindingName
-from cxr_daemon.domain.verdict import Verdict
-
-NORMAL = "normal"
-UNSPECIFIED = "other_abnormal"
+from cxr_daemon.domain.verdict import NORMAL, UNSPECIFIED, Verdict
 
 Presence = Mapping[FindingName, bool]
 

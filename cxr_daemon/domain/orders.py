@@ -136,6 +136,13 @@ class Image:
         return today - min(days) <= timedelta(CURRENT_DAYS)
 
 
+def as_prior(image: Image) -> Prior:
+    """Say what a scored image showed, for comparison with a later one."""
+    assert image.verdict
+    findings = {finding.name: finding.flagged for finding in image.verdict.findings}
+    return Prior(image.id, image.header.study_date, findings)
+
+
 def deciding(images: Iterable[Image]) -> Image | None:
     """Return the most severe image, and of equally severe ones the one with the highest score."""
 

@@ -8,6 +8,10 @@ from numpy.typing import NDArray
 
 from cxr_daemon.domain.findings import Finding
 
+NORMAL = "normal"
+UNSPECIFIED = "other_abnormal"
+"""The class of an abnormal chest that is given no other."""
+
 Picture = NDArray[np.uint8]
 """An image as a viewer shows it: two dimensions, grey, bones bright, any size and aspect."""
 

@@ -5,10 +5,9 @@ from typing import Annotated, Final, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from cxr_daemon.domain.findings import FindingName
+from cxr_daemon.domain.verdict import NORMAL, UNSPECIFIED
 
 FORMAT: Final = 3
-NORMAL = "normal"
-UNSPECIFIED = "other_abnormal"
 CLASSES = ("covid19", "viral_pneumonia", UNSPECIFIED, NORMAL)
 CHECK_CLASSES = ("frontal_chest", "rotated", "negative", "not_frontal_chest", "partial_chest", "overlay", "mirrored")
 """What the pixel check tells apart. Those of formats 1 and 2 know only the first four."""

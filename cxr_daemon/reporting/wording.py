@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from cxr_daemon.domain.findings import CATALOGUE, Code, Finding, FindingName, Region, Side, Zone
 from cxr_daemon.domain.records import Prior, Report, Withdrawal
-from cxr_daemon.domain.verdict import Outcome, Verdict
+from cxr_daemon.domain.verdict import UNSPECIFIED, Outcome, Verdict
 
 LOCAL = "99CXRD"
 CHEST_XRAY = Code("30745-4", "LN", "Chest X-ray")
@@ -25,7 +25,6 @@ ZONES = {
     Zone.MIDDLE: Code("281393007", "SCT", "Middle zone of lung"),
     Zone.LOWER: Code("281394001", "SCT", "Lower zone of lung"),
 }
-UNSPECIFIED = "other_abnormal"
 CLASS_CODES = {
     "covid19": Code("882784691000119100", "SCT", "COVID-19 pneumonia"),
     "viral_pneumonia": Code("75570004", "SCT", "Viral pneumonia"),

@@ -9,11 +9,11 @@ import sqlalchemy as sa
 
 from cxr_daemon.domain.audit import SEARCH, Kind, Subject, remark
 from cxr_daemon.domain.identity import PatientDetails
-from cxr_daemon.domain.search import is_match, readings
+from cxr_daemon.domain.search import is_match, readings, terms
 from cxr_daemon.domain.verdict import Outcome
 from cxr_daemon.store import search, serialising, unscored
 from cxr_daemon.store.database import Database, unindexed
-from cxr_daemon.store.schema import audit, audit_subjects, former_identities, images, orders, studies
+from cxr_daemon.store.schema import audit, audit_subjects, former_identities, former_terms, images, orders, studies
 
 _AT_ONCE = 500
 
@@ -121,11 +121,11 @@ def has_done(database: Database, user_name: str, actions: Collection[str], study
     return bool(entries(database, Filter([Subject(Kind.STUDY, study_id)], user_name, actions), None, 1))
 
 
-def forget_searches(database: Database, terms: Collection[str]) -> None:
+def forget_searches(database: Database, their_terms: Collection[str]) -> None:
     """Remove what was typed from the searches that match a patient's terms. Who searched, and when, stays."""
     for row in database.rows(sa.select(audit.c.id, audit.c.detail).where(audit.c.action == SEARCH)):
         typed = remark(row.detail)
-        if is_match(readings(typed), terms):
+        if is_match(readings(typed), their_terms):
             numbers = row.detail.removesuffix(f": {typed}")
             database.change(audit.update().where(audit.c.id == row.id).values(detail=numbers))
 
@@ -160,9 +160,15 @@ def _identities_of_studies(database: Database, study_ids: Collection[int]) -> di
     former = sa.select(former_identities).order_by(former_identities.c.id)
     for row in _rows(database, former, former_identities.c.patient, {row.patient for row in rows}):
         history[row.patient].append(row)
+    had = defaultdict(set)
+    changed = [row.id for row in rows if history[row.patient]]
+    for row in _rows(database, sa.select(former_terms), former_terms.c.study_id, changed):
+        had[row.study_id].add(row.term)
     found = {}
     for row in rows:
+        # After a merge, the history has both patients' details, and a study had only those that it was found by.
         own = [each for each in history[row.patient] if each.study_id in (None, row.id)]
+        own = [each for each in own if terms(each.patient_name, each.patient_id) <= had[row.id]]
         earlier = [(each.ended_at, serialising.load_details(each)) for each in own]
         found[row.id] = Identity(serialising.load_details(row), row.accession, row.id, earlier)
     return found

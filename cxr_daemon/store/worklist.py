@@ -34,12 +34,7 @@ class _Band(NamedTuple):
     """None for the urgent studies of any state, which run from the most pressing. Other bands run from the newest."""
 
 
-_BANDS = [
-    _Band(False, None),
-    _Band(False, Outcome.NOT_ANALYSED),
-    _Band(False, Outcome.NOT_FLAGGED),
-    *(_Band(True, state) for state in _STATES),
-]
+_BANDS = [_Band(False, None), *(_Band(is_read, state) for is_read in (False, True) for state in _STATES)]
 
 
 @dataclass(frozen=True)

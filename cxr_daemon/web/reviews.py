@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form, HTTPException, Response
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from cxr_daemon.domain.findings import FindingName
-from cxr_daemon.domain.judging import NORMAL, judge
+from cxr_daemon.domain.judging import judge
+from cxr_daemon.domain.verdict import NORMAL
 from cxr_daemon.store import audit_trail, worklist
 from cxr_daemon.store.opinions import Opinion
 from cxr_daemon.web import notices
@@ -41,14 +42,10 @@ class Review(_Action):
 
 
 class ReviewForm(_Action):
-    """The study page's form, which has a field for each finding, and the form that undoes it."""
+    """The study page's form, or the one that undoes it. It has a further field for each finding."""
 
-    opacity: bool | None = None
-    effusion: bool | None = None
-    cardiomegaly: bool | None = None
-    pneumothorax: bool | None = None
-    nodule_mass: bool | None = None
-    atelectasis: bool | None = None
+    model_config = ConfigDict(extra="allow")
+
     is_undo: bool = False
     was_read: bool = False
     """In an undo: whether the study had been read before the opinion."""
@@ -128,7 +125,8 @@ def _opinion(visitor: Visitor, summary: Summary, review: Review) -> Opinion:
 
 def _review_in(form: ReviewForm, summary: Summary) -> Review:
     """Read the form. It offers every finding, so one that the model looks for and is not ticked is absent."""
-    findings = {name: value for name in FindingName if (value := getattr(form, name)) is not None}
+    fields = form.model_extra or {}
+    findings = {name: fields[name] == "true" for name in FindingName if name in fields}
     if not form.is_undo:
         findings = {finding.name: False for finding in summary.verdict.findings} | findings
     if form.action == NORMAL:  # The flagged findings are ticked from the start, and this answer rejects them all.
@@ -169,5 +167,6 @@ def _undo(visitor: Visitor, form: ReviewForm, before: Summary) -> dict[str, str]
     if form.action in ("read", "unread"):
         return fields | {"action": {True: "read", False: "unread"}[was_read]}
     if earlier := before.opinion_of(visitor.name):
-        return fields | {"action": earlier.label} | {name: str(value) for name, value in earlier.findings.items()}
+        findings = {name.value: str(is_present).lower() for name, is_present in earlier.findings.items()}
+        return fields | findings | {"action": earlier.label}
     return fields | {"action": "take_back", "was_read": str(was_read)}

@@ -25,7 +25,7 @@ class Selection(Parameters):
     read: Literal["", "yes", "no", "all"] = ""
     days: int = Field(0, ge=0, le=10_000, description="Received within this many days; 0 for any time.")
     sort: Literal["", "newest"] = Field("", description="The most pressing study is first, unless this is `newest`.")
-    after: str = Field("", pattern=r"^([0-5]_-?[0-9]{1,12}(\.[0-9]+)?_[0-9]{1,18})?$")
+    after: str = Field("", pattern=r"^([0-6]_-?[0-9]{1,12}(\.[0-9]+)?_[0-9]{1,18})?$")
 
     @classmethod
     def from_query(cls, query: str) -> "Selection":

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cxr_daemon.domain.orders import Image, summed_up
+from cxr_daemon.domain.orders import Image, as_prior, summed_up
 from cxr_daemon.domain.records import Prior
 from cxr_daemon.domain.verdict import Verdict
 from cxr_daemon.store import images, opinions, previous, worklist
@@ -22,21 +22,17 @@ class Summary:
     """The opinions on the standing result of the deciding image."""
     previous: Image | None
     """The patient's previous frontal."""
+    prior: Prior | None
+    """What that frontal showed. Blind mode does not say, since the reader may yet have to judge it."""
     is_hidden: bool
     """Whether blind mode keeps the result from this visitor."""
 
     @property
-    def prior(self) -> Prior | None:
-        """What the previous frontal showed."""
-        if not (self.previous and self.previous.verdict):
-            return None
-        flagged = {finding.name: finding.flagged for finding in self.previous.verdict.findings}
-        return Prior(self.previous.id, self.previous.header.study_date, flagged)
-
-    @property
     def readers_differ(self) -> bool:
-        answers = {(each.label, frozenset(filter(each.findings.get, each.findings))) for each in self.opinions}
-        return len(answers) > 1
+        """Whether two readers give different classes, or say opposite things of a finding."""
+        statements = {statement for opinion in self.opinions for statement in opinion.findings.items()}
+        is_disputed = any((name, not is_present) in statements for name, is_present in statements)
+        return is_disputed or len({opinion.label for opinion in self.opinions}) > 1
 
     def opinion_of(self, user_name: str) -> Opinion | None:
         return next((opinion for opinion in self.opinions if opinion.user_name == user_name), None)
@@ -59,7 +55,10 @@ def summarise(visitor: Visitor, entries: Sequence[Entry]) -> list[Summary]:
         given = judged[entry.image.result_id or 0]
         has_judged = any(opinion.user_name == visitor.name for opinion in given)
         is_hidden = visitor.is_blind and verdict.score is not None and not has_judged
-        summaries.append(Summary(entry, verdict, given, earlier.get(entry.study.id), is_hidden))
+        film, prior = earlier.get(entry.study.id), None
+        if film and not visitor.is_blind:
+            prior = as_prior(film)
+        summaries.append(Summary(entry, verdict, given, film, prior, is_hidden))
     return summaries
 
 

@@ -4,7 +4,7 @@ import uuid
 from dataclasses import replace
 
 from cxr_daemon.domain.messaging import Occasion
-from cxr_daemon.domain.records import Prior
+from cxr_daemon.domain.orders import as_prior
 from cxr_daemon.store import images, orders
 from cxr_daemon.workflow.messenger import Messenger, OrderState
 
@@ -23,8 +23,7 @@ def attach_prior(messenger: Messenger, image_id: int, prior_id: int) -> bool:
             return False
         if images.current(transaction, image_id) != image:
             return False
-        findings = {finding.name: finding.flagged for finding in earlier.verdict.findings}
-        images.save(transaction, replace(image, prior=Prior(earlier.id, earlier.header.study_date, findings)))
+        images.save(transaction, replace(image, prior=as_prior(earlier)))
         state = OrderState.load(transaction, order)
         messenger.bring_up_to_date(transaction, state, Occasion(state.scope_of_changes(), uuid.uuid4().hex))
     return True

@@ -17,21 +17,9 @@ from tests.support.images import image, leg_pixels, saved
 from tests.support.servers import orthanc
 from tests.support.site import COMMAND, mllp
 from tests.support.waiting import until
-from tests.support.web import PASSWORD, chromium, follow, poll, press, sign_in, tab_of
+from tests.support.web import PASSWORD, follow, poll, press, sign_in
 
 HOSTILE = "=1+1^<img src=x onerror=alert(1)>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as found:
-        yield found
-
-
-@pytest.fixture
-def page(browser):
-    with tab_of(browser) as tab:
-        yield tab
 
 
 @pytest.fixture

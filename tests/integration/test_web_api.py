@@ -10,20 +10,16 @@ from datetime import date, timedelta
 import pytest
 
 from cxr_daemon.admin import destinations
-from cxr_daemon.domain.identity import OrderContext, Priority
+from cxr_daemon.domain.feed import FinalReport, OrderNews, PatientNews
+from cxr_daemon.domain.identity import OrderContext, OrderStatus, PatientDetails, Priority
 from cxr_daemon.domain.orders import Purpose
 from cxr_daemon.domain.verdict import Outcome, Verdict
 from cxr_daemon.intake.admission import admit
 from cxr_daemon.store import accounts, facts, images, jobs, removal, schema
+from cxr_daemon.workflow import feed
 from tests.support.bench import FLAGGED, NOT_ANALYSED, configuration, header, sibling
 from tests.support.site import dicom
 from tests.support.web import PASSWORD, password_hash, served, showing
-
-
-@pytest.fixture
-def web(tmp_path):
-    with served(tmp_path) as found:
-        yield found
 
 
 @pytest.fixture
@@ -71,6 +67,15 @@ def test_ordered_priority_counts_and_newest_first_is_offered(either):
     assert listed(http, sort="newest") == ["low stat", "low asap", "blank", "quiet stat", "high", "quiet", "low"]
     assert listed(http, state="not_flagged") == ["quiet stat", "quiet"]
     assert listed(http, finding="effusion") == listed(http, finding="effusion", sort="newest") == ["low"]
+
+
+def test_a_reported_study_drops_out(web):
+    image, http = web.study(patient_id="P"), web.api("ada")
+    order = (image.header.patient, image.header.accession, OrderContext(), True, OrderStatus.REPORTED)
+    feed.apply(web.messenger, [OrderNews(*order, FinalReport("Right <b>opacity", None))])
+    assert "Nothing is waiting" in http.get("/").text
+    assert "✓ Reported" in http.get("/?read=yes").text
+    assert "Right &lt;b&gt;opacity" in http.get("/studies/1").text
 
 
 def test_findings_have_sides_and_are_new_or_known(either):
@@ -178,6 +183,7 @@ def test_blind_mode_tells_nothing_before_the_opinion(either):
         assert not [word for word in ("0.87", "flagged", "Flagged", "right upper", "ben", "pacs") if word in text]
     assert http.get(f"/api/images/{flagged.id}/map").status_code == 404
     assert review(http, flagged, "agree").status_code == 409
+    assert http.get("/quality/validation").status_code == 403
 
     for image in (seen, flagged):
         assert review(http, image, "other_abnormal", findings={"opacity": True}).status_code == 204
@@ -219,6 +225,24 @@ def test_the_audit_trail_says_who_looked_at_a_patient(either):
         ("ada", "'=Sørensen, Åse", "Sørensn, Åse"),
     ]
     assert ada.get("/api/audit.csv").status_code == 403
+
+
+def test_the_audit_trail_follows_a_merge(web):
+    web.study(patient_name="Doe^John", patient_id="TEMP1")
+    web.study(patient_name="Real^Ralf", patient_id="P1")
+    ada, root = web.api("ada"), web.api("root")
+    for number in (1, 2):
+        ada.get(f"/api/studies/{number}")
+    feed.apply(web.messenger, [PatientNews(PatientDetails("P1", "", "Real^Ralf"), retired=PatientDetails("TEMP1"))])
+
+    def opened(patient):
+        found = get(root, "/api/audit", action="opened", patient=patient)
+        return [
+            (one["study_id"], one["patient_id"], one["patient_id_then"]) for each in found for one in each["concerns"]
+        ]
+
+    assert opened("P1") == [(2, "P1", None), (1, "P1", "TEMP1")]
+    assert opened("TEMP1") == opened("john doe") == [(1, "P1", "TEMP1")]
 
 
 def test_searches_are_recorded_until_their_patient_is_erased(either):

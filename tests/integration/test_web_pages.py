@@ -14,25 +14,7 @@ from cxr_daemon.domain.identity import OrderContext, Priority
 from cxr_daemon.domain.verdict import Outcome, Verdict
 from cxr_daemon.store import images, opinions, schema
 from tests.support.bench import NOT_ANALYSED, sibling
-from tests.support.web import chromium, follow, poll, press, served, showing, sign_in, tab_of
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as found:
-        yield found
-
-
-@pytest.fixture
-def page(browser):
-    with tab_of(browser, viewport={"width": 1280, "height": 720}) as tab:
-        yield tab
-
-
-@pytest.fixture
-def web(tmp_path):
-    with served(tmp_path) as found:
-        yield found
+from tests.support.web import follow, poll, press, showing, sign_in
 
 
 def expect_patient(page, name):
