@@ -70,10 +70,11 @@ def _restated(order: Order, news: OrderNews) -> Order:
     if news.status and status != OrderStatus.REPORTED:
         status = news.status
     order = replace(order, context=replace(news.context.completed_by(order.context), status=status), is_from_ris=True)
-    if news.patient.patient_id == order.details.patient_id:
-        order = replace(order, details=news.patient.completed_by(order.details))
     if news.report is None:
-        return order
+        if news.patient.patient_id != order.details.patient_id:  # The ID has been merged into another.
+            return order
+        return replace(order, details=news.patient.completed_by(order.details))
+    # A report may have been begun before the patient's details changed, so it does not restate them.
     reported_at = order.reported_at or min(news.report.signed_at or time.time(), time.time())
     return replace(order, reported_at=reported_at, report_text=news.report.applied_to(order.report_text or ""))
 

@@ -125,7 +125,7 @@ def test_a_day(new_site, database_settings, tmp_path):
         assert [reports(each) for each in (trauma, wrong, *missed)] == [[False], [False, True], [False], [False]]
     unread = "SELECT accession FROM orders JOIN studies ON order_id = orders.id WHERE state = 'flagged' AND NOT is_read"
     assert sorted(site.sql(unread)) == [("A3",), ("A4",)]
-    assert site.sql("SELECT patient_id, report_text FROM orders WHERE accession = 'A1'") == [
-        ("P1", "Several masses in both lungs.")
+    assert site.sql("SELECT patient_name, report_text FROM orders WHERE accession = 'A1'") == [
+        ("Real^Rita", "Several masses in both lungs.")
     ]
     assert not any(private in site.log.read_text() for private in ("TEMP1", "Rita", "masses"))

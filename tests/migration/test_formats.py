@@ -18,7 +18,19 @@ from cxr_daemon.admin.backup import back_up, restore
 from cxr_daemon.errors import StoreError
 from cxr_daemon.inference import Bundle
 from cxr_daemon.reporting.dicom import derived_uid
-from cxr_daemon.store import accounts, audit_trail, deliveries, facts, images, jobs, opening, opinions, schema, worklist
+from cxr_daemon.store import (
+    accounts,
+    audit_trail,
+    deliveries,
+    facts,
+    images,
+    jobs,
+    opening,
+    opinions,
+    orders,
+    schema,
+    worklist,
+)
 from cxr_daemon.store.database import SQLITE_FILE, Database
 from cxr_daemon.store.opening import open_store
 from cxr_daemon.workflow.recorder import Ending, record
@@ -37,7 +49,7 @@ def everything(database):
 @pytest.mark.parametrize("dump", sorted(Path(__file__).parent.glob("format-*.sql")), ids=lambda path: path.stem)
 def test_a_released_store_opens_whole(tmp_path, dump):
     config = configuration(data_dir=str(tmp_path / "data"))
-    load_0001(dump.name, config, tmp_path)
+    load_dump(dump.name, config, tmp_path)
     with open_store(config) as (database, spool):
         bench, (flagged,) = Bench(config, database, spool), images.with_accession(database, "FLAGGED1")
         assert (flagged.header.patient_name, flagged.verdict.label, flagged.verdict.activation.shape) == (
@@ -56,8 +68,8 @@ def test_a_released_store_opens_whole(tmp_path, dump):
         assert send_again(bench, flagged).ending == Ending.RESEND
 
 
-def load_0001(dump, config, tmp_path):
-    """Fill a site's database, of either kind, with a dump of format 0001."""
+def load_dump(dump, config, tmp_path):
+    """Fill a site's database with a dump. One for PostgreSQL must be of format 0001."""
     config.data_dir.mkdir()
     path = tmp_path / "dump.sqlite" if config.database_url else config.data_dir / SQLITE_FILE
     with contextlib.closing(sqlite3.connect(path)) as connection:
@@ -88,7 +100,7 @@ def test_corrections_go_on_in_a_store_of_format_0001(tmp_path, database_settings
     """The dump has two orders of one patient, two nameless studies, a delivered correction and one that waits."""
     fhir = {"name": "fhir", "kind": "fhir", "url": "http://127.0.0.1:1"}
     config = configuration(data_dir=str(tmp_path / "data"), destinations=[dicom(1), mllp(1), fhir], **database_settings)
-    load_0001("corrections-0001.sql", config, tmp_path)
+    load_dump("corrections-0001.sql", config, tmp_path)
     with open_store(config) as (database, spool):
         bench = Bench(config, database, spool)
         counts = [bench.count(table) for table in (schema.patients, schema.orders, schema.studies, schema.images)]
@@ -211,3 +223,19 @@ def test_restored_work_keeps_its_identifiers_and_is_held_until_its_image_confirm
         restored.result(replace(wrong, patient_id="RIGHT"), FLAGGED)
         assert [b"withdrawn" in restored.deliver("ris").message.payload for _ in range(2)] == [True, False]
         assert deliveries.queues(database, ["ris"])[0].held == 0
+
+
+def test_orders_findings_and_merges_of_format_0002_open_whole(tmp_path):
+    config = configuration(data_dir=str(tmp_path / "data"))
+    load_dump("format-0002.sql", config, tmp_path)
+    with open_store(config) as (database, _):
+        (image,) = images.of_patient_id(database, "P7")
+        with database.read() as connection:
+            (order,) = orders.with_accession(connection, "ORDERED1")
+    assert image.verdict.findings[0].regions[0].zone == "upper"
+    assert (order.details.patient_id, order.context.priority, order.context.location) == (
+        "P7",
+        "S",
+        ("ED", "3", "1"),
+    )
+    assert order.report_text == "Opacity in the right upper zone."
