@@ -1,13 +1,21 @@
 """Alerts by e-mail and webhook, for a site without Prometheus."""
 
+import re
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from cxr_daemon.config.base import ClientTls, Host, HttpService, Port, Secret, Section
 from cxr_daemon.config.web import is_loopback
 
-MailAddress = Annotated[str, Field(pattern=r"^[A-Za-z0-9.!#$%&'*+/=?^_`{|}~-]+@[A-Za-z0-9.-]+$")]
+
+def _mail_address(value: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9.!#$%&'*+/=?^_`{|}~-]+@[A-Za-z0-9.-]+", value):
+        raise ValueError(f'{value!r} is not one plain address: write each as "name@example.org", in its own quotes')
+    return value
+
+
+MailAddress = Annotated[str, AfterValidator(_mail_address)]
 
 
 class Email(Section):

@@ -3,6 +3,7 @@
 import contextlib
 import difflib
 import os
+import re
 import ssl
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -47,6 +48,13 @@ def _ae_title(value: str) -> str:
     return value
 
 
+def _host(value: str) -> str:
+    has_port = value.count(":") == 1  # An IPv6 address has at least two colons.
+    if has_port or not re.fullmatch(r"[\w.:%-]+", value):
+        raise ValueError("give only a name or an address here, and the port as 'port'")
+    return value
+
+
 def _character_set(name: str) -> str:
     """Accept a defined term of DICOM, or a character set that Python knows and that holds ASCII as it is."""
     from pydicom.charset import python_encoding
@@ -67,7 +75,7 @@ FilePath = Annotated[Path, BeforeValidator(_beside_the_file)]
 AeTitle = Annotated[str, AfterValidator(_ae_title)]
 CharacterSet = Annotated[str, AfterValidator(_character_set)]
 Port = Annotated[int, Field(ge=1, le=65535), BeforeValidator(_not_true_or_false)]
-Host = Annotated[str, Field(pattern=r"^[\w.:%-]+$")]
+Host = Annotated[str, AfterValidator(_host)]
 Url = Annotated[str, Field(pattern=r"^https?://[^\s/@]+(/\S*)?$")]
 
 

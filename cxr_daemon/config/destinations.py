@@ -2,17 +2,24 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from cxr_daemon.config.base import AeTitle, ClientTls, Host, HttpService, Port, Section
 from cxr_daemon.domain.findings import FindingName
 from cxr_daemon.domain.identity import OrderContext, OrderStatus, Priority, highest
 from cxr_daemon.domain.messaging import Subject
+from cxr_daemon.domain.thresholds import patient_class_in
 from cxr_daemon.domain.verdict import Outcome, Verdict
 
 Document = Literal["sr", "basic_text_sr", "secondary_capture", "presentation_state"]
 Raised = Literal["A", "S"]
 Reported = Literal["flagged", "not_flagged", "not_analysed"]
+
+
+def _patient_class(text: str) -> str:
+    if not text or any(separator in text for separator in ",;|/ "):
+        raise ValueError(f'{text!r} is not one patient class: write each in its own quotes, as in ["E", "I"]')
+    return patient_class_in(text)
 
 
 class BaseDestination(Section):
@@ -22,8 +29,8 @@ class BaseDestination(Section):
     """Send results only for images from these calling AE titles. Unset: from all."""
     outcomes: list[Reported] = Field(["flagged", "not_flagged", "not_analysed"], min_length=1)
     """The outcomes to send. DICOM documents exist only for the first two."""
-    patient_classes: list[Annotated[str, StringConstraints(to_upper=True)]] | None = Field(None, min_length=1)
-    """Send results only for these values of PV1-2, such as `E`, and where the class is unknown. Unset: for all."""
+    patient_classes: list[Annotated[str, AfterValidator(_patient_class)]] | None = Field(None, min_length=1)
+    """Send results only for these values of PV1-2, such as `E` or `emergency`, or an unknown one. Unset: for all."""
     timeout_s: float = Field(30, gt=0, le=60)
     """How long to wait for a connection or an answer."""
     tls: ClientTls | None = None
@@ -33,7 +40,8 @@ class BaseDestination(Section):
         return outcome in self.outcomes
 
     def wants(self, caller: str, outcome: str, context: OrderContext) -> bool:
-        if self.patient_classes and context.patient_class not in ("", "U", *self.patient_classes):
+        patient_class = patient_class_in(context.patient_class)
+        if self.patient_classes and patient_class not in ("", *self.patient_classes):
             return False
         return self.takes(outcome) and (self.callers is None or caller in self.callers)
 

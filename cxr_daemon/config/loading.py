@@ -15,6 +15,7 @@ from cxr_daemon.errors import ConfigError
 
 _ARCHIVE_KINDS = ("dicom", "dicomweb")
 _KINDS = (*_ARCHIVE_KINDS, "hl7", "fhir")
+_ABOVE_THE_SECTIONS = ("data_dir", "database_url", "database_password", "roles", "shadow", "log_level")
 _PLAINER = {
     "missing": "this key is required",
     "union_tag_not_found": "'kind' is required: one of KINDS",
@@ -83,6 +84,9 @@ def _explain(error: ErrorDetails) -> str:
             where += f".{part}"
     where = where.lstrip(".")
     what = _PLAINER.get(error["type"], error["msg"].removeprefix("Value error, "))
+    misplaced = re.match(r"unknown key '(\w+)'", what)
+    if misplaced and misplaced[1] in _ABOVE_THE_SECTIONS:
+        what = f"{misplaced[1]!r} must stand at the top of the file, above the first [section]"
     if error["type"].startswith("union_tag"):
         kinds = _ARCHIVE_KINDS if where == "archive" else _KINDS
         what = what.replace("KINDS", ", ".join(kinds))

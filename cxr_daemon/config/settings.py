@@ -6,7 +6,7 @@ from typing import Literal, Self
 from pydantic import Field, IPvAnyNetwork, model_validator
 
 from cxr_daemon.config.alerts import Alerts
-from cxr_daemon.config.archive import ArchiveSettings
+from cxr_daemon.config.archive import ArchiveSettings, DicomArchive
 from cxr_daemon.config.base import (
     AeTitle,
     CharacterSet,
@@ -166,6 +166,12 @@ class Config(Section):
     def has_site(self) -> bool:
         """Whether there is a database that this user can look at."""
         return bool(self.database_url) or os.access(self.data_dir / SQLITE_FILE, os.R_OK)
+
+    @model_validator(mode="after")
+    def _move_port_is_free(self) -> Self:
+        if isinstance(self.archive, DicomArchive) and self.archive.move_port == self.listener.port:
+            raise ValueError("archive.move_port must be another port than listener.port")
+        return self
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:

@@ -3,11 +3,14 @@ import re
 import pytest
 
 from cxr_daemon.config.loading import check_references, load_config
+from cxr_daemon.domain.identity import OrderContext
 from cxr_daemon.errors import ConfigError
 from tests.support.needs import ROOT
 
 PLAIN = 'data_dir = "data"\n[listener]\nallowed_callers = ["PACS"]\n'
 RIS = '[[destinations]]\nname = "ris"\nkind = "hl7"\nhost = "127.0.0.1"\nport = 2575\n'
+MAIL = '[alerts.email]\nhost = "::1"\nsender = "cxr@example.org"\n'
+ARCHIVE = '[archive]\nkind = "dicom"\nhost = "pacs"\nport = 104\nae_title = "PACS"\n'
 FHIR = '[[destinations]]\nname = "f"\nkind = "fhir"\nurl = "http://127.0.0.1"\n'
 
 
@@ -23,6 +26,14 @@ def load(tmp_path):
 def test_defaults_are_closed(load, tmp_path):
     config = load(PLAIN)
     assert (config.listener.host, config.web, config.data_dir) == ("127.0.0.1", None, tmp_path / "data")
+
+
+@pytest.mark.parametrize("written", ["E", "e", "Emergency"])
+def test_a_patient_class_may_be_a_letter_or_a_word(load, written):
+    (ris,) = load(PLAIN + RIS + f"patient_classes = ['{written}', 'ZX']").destinations
+    classes = ("E", "EMERGENCY", "ZX", "U", "", "O", "I")
+    wanted = [each for each in classes if ris.wants("PACS", "flagged", OrderContext(patient_class=each))]
+    assert wanted == ["E", "EMERGENCY", "ZX", "U", ""]
 
 
 def test_a_file_from_notepad_is_the_same(load):
@@ -42,6 +53,11 @@ def test_a_file_from_notepad_is_the_same(load):
         (PLAIN.replace('["PACS"]', "[]"), "listener.allowed_callers"),
         (PLAIN.replace('["PACS"]', '"PACS"'), "write a list"),
         (PLAIN + "port =", "not valid TOML"),
+        (PLAIN + RIS + "shadow = true", "'shadow' must stand at the top of the file"),
+        (PLAIN + RIS.replace("127.0.0.1", "ris:2575"), "host: give only a name or an address"),
+        (PLAIN + RIS + "patient_classes = ['E, I']", "'E, I' is not one patient class"),
+        (PLAIN + MAIL + "recipients = ['a@example.org; b@example.org']", "is not one plain address"),
+        (PLAIN + ARCHIVE + "move_port = 11112", "archive.move_port must be another port"),
         (PLAIN + RIS + RIS, "two destinations are named 'ris'"),
         (PLAIN + RIS + "callers = ['CT']", "'CT' is not in listener.allowed_callers"),
         (PLAIN + RIS.replace("hl7", "email"), "one of dicom, dicomweb, hl7, fhir"),
