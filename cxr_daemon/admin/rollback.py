@@ -16,6 +16,7 @@ from cxr_daemon.store import accounts, copying, downgrading
 from cxr_daemon.store.database import Database
 from cxr_daemon.store.downgrading import Losses
 from cxr_daemon.store.opening import (
+    ROLLBACK_PREFIX,
     exclusive,
     format_note,
     format_of,
@@ -113,7 +114,8 @@ def _make_current(release: Path) -> None:
 def _restore_copy(database: Database, config: Config, copy: Path) -> Path:
     downgrading.refuse_if_shared(database)
     copying.check_integrity(copy)
-    spool, kept = Spool(config.data_dir), config.data_dir / "backups" / f"rolled-back-{time.strftime('%Y%m%d-%H%M%S')}"
+    spool = Spool(config.data_dir)
+    kept = config.data_dir / "backups" / f"{ROLLBACK_PREFIX}{time.strftime('%Y%m%d-%H%M%S')}"
     make_folder(kept / "images")
     try:
         copying.snapshot(database, kept / "database.sqlite")

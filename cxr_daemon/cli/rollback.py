@@ -31,7 +31,8 @@ def rollback(
         print("Nothing was changed. To go ahead, stop the daemon on every host and add --yes.")
         return
     if kept := roll_back(settings, wanted, shell_user()):
-        print(f"The newer database and images are in {kept}. Retention and `erase` do not reach it: delete it soon.")
+        print(f"The newer database and images are in {kept}.")
+        print("Under release 0.2.0, retention and `erase` do not reach that folder: delete it soon.")
     if wanted.release:
         print("Rolled back. Start the daemon: systemctl daemon-reload && systemctl start cxr-daemon")
     else:

@@ -16,6 +16,7 @@ from cxr_daemon.store.database import SQLITE_FILE, Database
 from cxr_daemon.store.spool import Spool
 
 MIGRATIONS = Path(__file__).parent / "migrations"
+ROLLBACK_PREFIX = "rolled-back-"
 _MIGRATION_LOCK = 0x43585244
 
 
@@ -43,6 +44,11 @@ def open_store(config: Config, create: bool = True, is_held: bool = False) -> It
 def upgrade_copies(data_dir: Path) -> list[Path]:
     """Return the copies of the database that migrations and the move to PostgreSQL have left, oldest first."""
     return sorted((data_dir / "backups").glob("*.sqlite"), key=lambda path: path.stat().st_mtime)
+
+
+def rollback_folders(data_dir: Path) -> list[Path]:
+    """Return the folders in which rollbacks have kept the newer database and images."""
+    return list((data_dir / "backups").glob(f"{ROLLBACK_PREFIX}*/"))
 
 
 def make_folder(*folders: Path) -> None:

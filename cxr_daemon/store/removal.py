@@ -2,6 +2,8 @@
 
 import contextlib
 import itertools
+import math
+import shutil
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -12,7 +14,7 @@ from cxr_daemon.config.settings import Retention
 from cxr_daemon.domain.verdict import Outcome
 from cxr_daemon.store import audit_trail, search, tallies
 from cxr_daemon.store.database import NOW, Database, Transaction, unindexed
-from cxr_daemon.store.opening import upgrade_copies
+from cxr_daemon.store.opening import rollback_folders, upgrade_copies
 from cxr_daemon.store.outbox import UNSENT
 from cxr_daemon.store.patients import with_patient_id
 from cxr_daemon.store.schema import (
@@ -53,9 +55,7 @@ def expire(database: Database, spool: Spool, retention: Retention) -> dict[str, 
     database.change(rejections.delete().where(rejections.c.received_at < ignored_cutoff))
     database.change(audit.delete().where(audit.c.at < now - retention.audit_days * DAY))
     database.change(sessions.delete().where(sessions.c.expires_at < NOW))
-    for copy in upgrade_copies(spool.data_dir):
-        if copy.stat().st_mtime < time.time() - min(retention.upgrade_copy_days, retention.result_days) * DAY:
-            copy.unlink()
+    _drop_copies(spool, before=time.time() - min(retention.upgrade_copy_days, retention.result_days) * DAY)
     return counts
 
 
@@ -69,7 +69,7 @@ def patient_issuers(database: Database, patient_id: str) -> set[str]:
 def erase_patient(database: Database, spool: Spool, patient_id: str, issuer: str | None = None) -> int:
     """Erase all that is stored of a patient, under any of their IDs, and return the number of images.
 
-    The copies of the database that upgrades have left hold the patient too, and are deleted whole.
+    The copies that upgrades and rollbacks have left hold the patient too, and are deleted whole.
     """
     with database.read() as connection:
         found = with_patient_id(connection, patient_id, issuer or "")
@@ -77,6 +77,8 @@ def erase_patient(database: Database, spool: Spool, patient_id: str, issuer: str
     theirs = patients.c.id.in_(records) | patients.c.merged_into.in_(records)
     their_studies = sa.select(studies.c.id).join(orders).where(orders.c.patient.in_(records))
     audit_trail.forget_searches(database, search.terms_of_patient(database, patient_id, their_studies))
+    # A capture of their picture may also be among the messages of a study that a correction took the image from.
+    _drop_files(database, spool, images.c.study_id.in_(their_studies))
     count = _drop_images(database, spool, images.c.study_id.in_(their_studies))
 
     their_ids = [patient_id, *(row.patient_id for row in database.rows(sa.select(patients).where(theirs)))]
@@ -88,8 +90,7 @@ def erase_patient(database: Database, spool: Spool, patient_id: str, issuer: str
     with database.write() as transaction:
         transaction.execute(studies.delete().where(studies.c.id.in_(their_studies)))
         transaction.execute(patients.delete().where(theirs))
-    for copy in upgrade_copies(spool.data_dir):
-        copy.unlink()
+    _drop_copies(spool, before=math.inf)
     if database.is_sqlite:
         with database.read() as connection:
             connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")  # the log holds old copies of pages
@@ -116,6 +117,16 @@ def remove_orphans(database: Database, spool: Spool) -> int:
 
 def spooled_files(database: Database) -> list[str]:
     return [row.file for row in database.rows(sa.select(images.c.file).where(images.c.file.is_not(None)))]
+
+
+def _drop_copies(spool: Spool, before: float) -> None:
+    """Remove what the upgrades and the rollbacks before a time have kept."""
+    for copy in upgrade_copies(spool.data_dir):
+        if copy.stat().st_mtime < before:
+            copy.unlink()
+    for folder in rollback_folders(spool.data_dir):
+        if folder.stat().st_mtime < before:
+            shutil.rmtree(folder)
 
 
 def _finished(image: Any, before: float) -> sa.ColumnElement[bool]:

@@ -9,7 +9,7 @@ import pytest
 from cxr_daemon.domain.findings import Finding, FindingName, Region, Side, Zone
 from cxr_daemon.domain.orders import Purpose
 from cxr_daemon.domain.verdict import Outcome, Verdict
-from cxr_daemon.store import conflicts, images, labels, opinions, orders, schema, studies, worklist
+from cxr_daemon.store import conflicts, images, labels, opinions, orders, removal, schema, studies, worklist
 from cxr_daemon.workflow import withdrawals
 from cxr_daemon.workflow.priors import attach_prior
 from tests.support.bench import FLAGGED, NOT_ANALYSED, NOT_FLAGGED, configuration, header, sibling
@@ -233,6 +233,14 @@ def test_a_comparison_with_a_prior_is_told_once_and_only_for_one_patient(bench):
         assert attach_prior(bench.messenger, flagged.id, own.id)
     assert (states(bench), len(bench.messages("pacs"))) == (["flagged"] * 2, 1)
     assert images.get(bench.database, flagged.id).prior.findings[FindingName.OPACITY] is False
+
+
+def test_an_erased_patient_leaves_no_message_in_the_study_that_their_image_was_taken_from(bench):
+    wrong = header()
+    send(bench, wrong, FLAGGED)
+    send(bench, replace(wrong, patient_id="RIGHT", accession="RIGHT1"), FLAGGED)
+    removal.erase_patient(bench.database, bench.spool, "RIGHT")
+    assert bench.messages("pacs")[0] == b""
 
 
 def test_a_corrected_name_replaces_the_message(bench):

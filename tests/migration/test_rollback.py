@@ -1,8 +1,10 @@
 """Rolling an upgrade back gives the earlier release its own database."""
 
 import contextlib
+import os
 import sqlite3
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -11,7 +13,7 @@ import sqlalchemy as sa
 from cxr_daemon.admin import rollback
 from cxr_daemon.admin.backup import back_up
 from cxr_daemon.errors import ConfigError, StoreError
-from cxr_daemon.store import accounts, copying, images, opening
+from cxr_daemon.store import accounts, copying, images, opening, removal
 from cxr_daemon.store.database import Database
 from cxr_daemon.store.opening import exclusive, open_store
 from tests.support.bench import FLAGGED, Bench, header
@@ -91,6 +93,23 @@ def test_a_rollback_says_what_is_lost_and_restores_the_earlier_database(old_site
 
     with open_store(config) as (database, spool):
         assert Bench(config, database, spool).receive(header()) > before["images"][-1].id
+
+
+@pytest.mark.parametrize("way", ["retention", "erase"])
+def test_what_a_rollback_sets_aside_does_not_stay(old_site, way):
+    config, newer = old_site.config, header()
+    with open_store(config) as (database, spool):
+        Bench(config, database, spool).receive(newer)
+    kept = rollback.roll_back(config, rollback.plan(config, old_site.path, None), "root")
+    with open_store(config) as (database, spool):
+        removal.expire(database, spool, config.retention)
+        assert any(kept.glob("images/*"))
+        if way == "erase":
+            removal.erase_patient(database, spool, newer.patient_id)
+        else:
+            os.utime(kept, (0, time.time() - 15 * 86400))
+            removal.expire(database, spool, config.retention)
+    assert not kept.exists()
 
 
 def test_a_command_does_not_migrate_under_the_earlier_releases_daemon(old_site, tmp_path):
