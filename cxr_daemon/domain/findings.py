@@ -79,3 +79,8 @@ class Finding:
     flagged: bool
     regions: tuple[Region, ...] = ()
     """Strongest first; empty unless flagged."""
+
+    @property
+    def sides(self) -> frozenset[Side]:
+        """The sides of its regions, as far as they are known."""
+        return frozenset(region.side for region in self.regions if region.side)

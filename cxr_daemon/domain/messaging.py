@@ -12,9 +12,9 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Protocol, TypeVar
 
-from cxr_daemon.domain.findings import FindingName
+from cxr_daemon.domain.findings import FindingName, Side
 from cxr_daemon.domain.identity import OrderContext, Priority, highest
-from cxr_daemon.domain.orders import Image, Order, deciding, flagged_findings, severity, summed_up
+from cxr_daemon.domain.orders import Image, Order, deciding, flagged_findings, flagged_sides, severity, summed_up
 from cxr_daemon.domain.records import Header, Prior, Withdrawal
 from cxr_daemon.domain.verdict import Outcome, Verdict
 
@@ -79,6 +79,7 @@ class Statement:
     header: Header
     outcome: Outcome
     findings: frozenset[FindingName] = frozenset()
+    sides: frozenset[tuple[FindingName, Side]] = frozenset()
     priority: Priority | None = None
     prior_date: str = ""
     withdraws: str | None = None
@@ -224,6 +225,8 @@ class _Planner:
         said = last.statement
         if wanted is None or wanted.severity < said.severity or not said.findings <= wanted.findings:
             return True
+        if not said.sides <= flagged_sides(images):
+            return True
         # A waiting message that nobody has seen is made anew for the smallest difference in its patient or order.
         is_unseen = last.heard == Heard.NO and said.outcome == wanted.outcome
         if is_unseen and self.order.applied_to(said.header) != said.header:
@@ -245,6 +248,7 @@ class _Planner:
             header=header,
             outcome=verdict.outcome,
             findings=flagged_findings(images),
+            sides=verdict.flagged_sides,
             priority=self.receiver.priority_for(verdict, self.order.context),
             prior_date=top.prior.study_date if top.prior else "",
             verdict=verdict,
@@ -270,6 +274,7 @@ class _Planner:
                 list(vars(header.patient).values()),
                 [header.accession, header.study_uid, header.sop_instance_uid, *header.order_numbers],
                 [statement.outcome, sorted(statement.findings), statement.priority, statement.prior_date],
+                sorted(statement.sides),
                 statement.verdict and statement.verdict.model,
                 statement.withdraws,
                 distinction,
@@ -299,12 +304,14 @@ def _agrees(said: Statement, wanted: Statement | None, images: Sequence[Image]) 
     old, new = said.header, wanted.header
     return (
         (said.outcome, said.findings) == (wanted.outcome, wanted.findings)
+        and wanted.sides <= said.sides <= flagged_sides(images)
         and any(image.study_id == said.study_id for image in images)
         and old.patient_id == new.patient_id
         and not old.patient.contradicts(new.patient)
         and old.order_numbers == new.order_numbers
         and highest(said.priority, wanted.priority) == said.priority
         and wanted.prior_date in ("", said.prior_date)
+        and said.prior_date in ("", *(image.prior.study_date for image in images if image.prior))
     )
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from enum import StrEnum
 
-from cxr_daemon.domain.findings import FindingName
+from cxr_daemon.domain.findings import FindingName, Side
 from cxr_daemon.domain.identity import OrderContext, OrderStatus, PatientDetails
 from cxr_daemon.domain.records import Header, Prior, Withdrawal
 from cxr_daemon.domain.verdict import Outcome, Verdict
@@ -140,7 +140,8 @@ def as_prior(image: Image) -> Prior:
     """Say what a scored image showed, for comparison with a later one."""
     assert image.verdict
     findings = {finding.name: finding.flagged for finding in image.verdict.findings}
-    return Prior(image.id, image.header.study_date, findings)
+    sides = {finding.name: finding.sides for finding in image.verdict.flagged_findings}
+    return Prior(image.id, image.header.study_date, findings, sides)
 
 
 def deciding(images: Iterable[Image]) -> Image | None:
@@ -155,6 +156,11 @@ def deciding(images: Iterable[Image]) -> Image | None:
 
 def flagged_findings(images: Iterable[Image]) -> frozenset[FindingName]:
     return frozenset(finding.name for image in images if image.verdict for finding in image.verdict.flagged_findings)
+
+
+def flagged_sides(images: Iterable[Image]) -> frozenset[tuple[FindingName, Side]]:
+    """Return each finding that any of the images flags, once for each side that it is known to lie on."""
+    return frozenset(pair for image in images if image.verdict for pair in image.verdict.flagged_sides)
 
 
 def summed_up(images: Sequence[Image]) -> Verdict:

@@ -8,7 +8,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Self
 
-from cxr_daemon.domain.findings import FindingName
+from cxr_daemon.domain.findings import Finding, FindingName, Side
 from cxr_daemon.domain.identity import OrderContext, PatientDetails
 from cxr_daemon.domain.verdict import Verdict
 
@@ -95,6 +95,20 @@ class Prior:
     study_date: str
     findings: Mapping[FindingName, bool]
     """Whether each finding that was looked for was flagged then."""
+    sides: Mapping[FindingName, frozenset[Side]] = field(default_factory=dict)
+    """Where each flagged finding lay, if that is known."""
+
+    def new_sides(self, finding: Finding) -> frozenset[Side]:
+        """Return the sides on which a finding lies now, if it is known to have lain only on the other one then."""
+        if earlier := self.sides.get(finding.name):
+            return finding.sides - earlier
+        return frozenset()
+
+    def had(self, finding: Finding) -> bool | None:
+        """Tell whether a finding was there already, on each of its sides. None if it was not looked for."""
+        if self.new_sides(finding):
+            return False
+        return self.findings.get(finding.name)
 
 
 @dataclass(frozen=True)

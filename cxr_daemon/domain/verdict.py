@@ -6,7 +6,7 @@ from enum import StrEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from cxr_daemon.domain.findings import Finding
+from cxr_daemon.domain.findings import Finding, FindingName, Side
 
 NORMAL = "normal"
 UNSPECIFIED = "other_abnormal"
@@ -50,3 +50,8 @@ class Verdict:
     @property
     def flagged_findings(self) -> tuple[Finding, ...]:
         return tuple(finding for finding in self.findings if finding.flagged)
+
+    @property
+    def flagged_sides(self) -> frozenset[tuple[FindingName, Side]]:
+        """Each flagged finding, once for each side that it is known to lie on."""
+        return frozenset((finding.name, side) for finding in self.flagged_findings for side in finding.sides)

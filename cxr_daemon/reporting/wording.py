@@ -93,7 +93,7 @@ def certainty(report: Report) -> float | None:
 
 
 def laterality(finding: Finding) -> Code | None:
-    sides = {region.side for region in finding.regions if region.side}
+    sides = set(finding.sides)
     if len(sides) == 1:
         return SIDES[sides.pop()]
     return BILATERAL if sides else None
@@ -140,10 +140,7 @@ def comparison(verdict: Verdict, prior: Prior | None) -> str:
     if prior is None or verdict.outcome != Outcome.FLAGGED:
         return ""
     day = prior.study_date
-    changes = [
-        f"{CATALOGUE[finding.name].words} {_CHANGES[prior.findings.get(finding.name)]}"
-        for finding in verdict.flagged_findings
-    ]
+    changes = [_change(finding, prior) for finding in verdict.flagged_findings]
     told = "; ".join(changes) or "the flag names no finding to compare"
     return f"Compared by machine with the frontal of {day[:4]}-{day[4:6]}-{day[6:]}: {told}."
 
@@ -189,6 +186,13 @@ def _details(report: Report) -> list[str]:
         not_looked_for(finding.name for finding in verdict.findings),
         caution,
     ]
+
+
+def _change(finding: Finding, prior: Prior) -> str:
+    change = f"{CATALOGUE[finding.name].words} {_CHANGES[prior.had(finding)]}"
+    if sides := prior.new_sides(finding):
+        return f"{change} on the {' and '.join(sorted(sides))}"
+    return change
 
 
 def _listed(names: list[str]) -> str:

@@ -111,6 +111,13 @@ def of_order(connection: sa.Connection, order_id: int) -> list[Image]:
     return _load(connection, _OF_ORDER, {"order": order_id})
 
 
+def compared_with(connection: sa.Connection, patient: int, prior_id: int) -> list[Image]:
+    """Return those of a patient's images that have a certain image as their prior."""
+    their_studies = sa.select(studies.c.id).join(orders).where(orders.c.patient == patient)
+    compared = _load(connection, _ALL.where(images.c.study_id.in_(their_studies), images.c.prior.is_not(None)), {})
+    return [image for image in compared if image.prior and image.prior.image_id == prior_id]
+
+
 def add(transaction: Transaction, header: Header, caller: str, file: str | None, purpose: Purpose) -> int:
     return insert(transaction, _ADD, {**_header_columns(header, caller), "file": file, "purpose": purpose})
 

@@ -1,7 +1,7 @@
 """How records are written to JSON columns and read back. The keys here are part of the stored format."""
 
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import fields
 from typing import Any
 
@@ -111,8 +111,17 @@ def dump_names(names: Iterable[FindingName]) -> list[FindingName] | None:
     return sorted(names) or None
 
 
-def load_names(stored: list[str] | None) -> frozenset[FindingName]:
+def load_names(stored: Iterable[str] | None) -> frozenset[FindingName]:
     return frozenset(map(FindingName, stored or ()))
+
+
+def dump_stated(names: Iterable[FindingName], sides: Collection[tuple[FindingName, Side]]) -> Json | None:
+    """Write the findings that a message states, each with its sides."""
+    return {name: sorted(side for of, side in sides if of == name) for name in sorted(names)} or None
+
+
+def load_stated_sides(stored: Json | None) -> frozenset[tuple[FindingName, Side]]:
+    return frozenset((FindingName(name), Side(side)) for name, sides in (stored or {}).items() for side in sides)
 
 
 def load_presence(stored: Mapping[str, bool] | None) -> dict[FindingName, bool]:
@@ -123,13 +132,19 @@ def load_presence(stored: Mapping[str, bool] | None) -> dict[FindingName, bool]:
 def dump_prior(prior: Prior | None) -> Json | None:
     if prior is None:
         return None
-    return {"image_id": prior.image_id, "study_date": prior.study_date, "findings": dict(prior.findings)}
+    return {
+        "image_id": prior.image_id,
+        "study_date": prior.study_date,
+        "findings": dict(prior.findings),
+        "sides": {name: sorted(sides) for name, sides in prior.sides.items()},
+    }
 
 
 def load_prior(stored: Json | None) -> Prior | None:
     if stored is None:
         return None
-    return Prior(stored["image_id"], stored["study_date"], load_presence(stored["findings"]))
+    sides = {FindingName(name): frozenset(map(Side, each)) for name, each in stored["sides"].items()}
+    return Prior(stored["image_id"], stored["study_date"], load_presence(stored["findings"]), sides)
 
 
 def _without_defaults(record: Any, blank: Any) -> Json:

@@ -98,8 +98,8 @@ class Finding(Schema):
         described = []
         for finding in found:
             change = side = None
-            if prior and finding.flagged and finding.name in prior.findings:
-                change = {True: "known", False: "new"}[prior.findings[finding.name]]
+            if prior and finding.flagged:
+                change = {True: "known", False: "new", None: None}[prior.had(finding)]
             if laterality := wording.laterality(finding):
                 side = laterality.meaning.lower()
             places = list(dict.fromkeys(filter(None, map(wording.place, finding.regions))))

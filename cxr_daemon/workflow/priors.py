@@ -4,8 +4,10 @@ import uuid
 from dataclasses import replace
 
 from cxr_daemon.domain.messaging import Occasion
-from cxr_daemon.domain.orders import as_prior
+from cxr_daemon.domain.orders import Image, as_prior
+from cxr_daemon.domain.records import Prior
 from cxr_daemon.store import images, orders
+from cxr_daemon.store.database import Transaction
 from cxr_daemon.workflow.messenger import Messenger, OrderState
 
 
@@ -23,7 +25,21 @@ def attach_prior(messenger: Messenger, image_id: int, prior_id: int) -> bool:
             return False
         if images.current(transaction, image_id) != image:
             return False
-        images.save(transaction, replace(image, prior=as_prior(earlier)))
-        state = OrderState.load(transaction, order)
-        messenger.bring_up_to_date(transaction, state, Occasion(state.scope_of_changes(), uuid.uuid4().hex))
+        _set_prior(messenger, transaction, image, as_prior(earlier))
     return True
+
+
+def drop_comparisons(messenger: Messenger, transaction: Transaction, earlier: Image) -> None:
+    """Take back the comparisons with an image that is withdrawn, or has turned out to be another patient's.
+
+    `earlier` is the image as it was, in the study that it had.
+    """
+    patient = orders.locked_for(transaction, earlier).patient
+    for image in images.compared_with(transaction, patient, earlier.id):
+        _set_prior(messenger, transaction, image, None)
+
+
+def _set_prior(messenger: Messenger, transaction: Transaction, image: Image, prior: Prior | None) -> None:
+    images.save(transaction, replace(image, prior=prior))
+    state = OrderState.load(transaction, orders.locked_for(transaction, image))
+    messenger.bring_up_to_date(transaction, state, Occasion(state.scope_of_changes(), uuid.uuid4().hex))

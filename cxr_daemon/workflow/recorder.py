@@ -7,7 +7,7 @@ from enum import Enum, auto
 
 from cxr_daemon.domain.copies import Meaning, possible_copies, recognise
 from cxr_daemon.domain.messaging import Occasion, Scope
-from cxr_daemon.domain.orders import Image, Order, severity
+from cxr_daemon.domain.orders import Image, Order, flagged_findings, flagged_sides, severity
 from cxr_daemon.domain.records import Withdrawal
 from cxr_daemon.domain.verdict import Outcome
 from cxr_daemon.reporting import NO_ORIGINAL, Original
@@ -17,6 +17,7 @@ from cxr_daemon.store.database import Transaction
 from cxr_daemon.store.jobs import Job
 from cxr_daemon.workflow.filing import Place, find_place, learn_from
 from cxr_daemon.workflow.messenger import Messenger, OrderState
+from cxr_daemon.workflow.priors import drop_comparisons
 
 
 class Ending(Enum):
@@ -54,6 +55,11 @@ def record(messenger: Messenger, job: Job, image: Image, original: Original = NO
     return recording.result
 
 
+def _takes_back_findings(new: Image, old: Image) -> bool:
+    """Tell whether a new result lacks a finding that the old one flags, or one of its sides."""
+    return not (flagged_findings([old]) <= flagged_findings([new]) and flagged_sides([old]) <= flagged_sides([new]))
+
+
 @dataclass(frozen=True)
 class _Recording:
     messenger: Messenger
@@ -68,13 +74,17 @@ class _Recording:
         order = orders.locked_for(self.transaction, self.image)
         stored = images.current(self.transaction, self.image.id)
         assert stored and self.image.verdict
+        is_current = stored.is_current(date.today())
         stands = severity(self.image.outcome) >= severity(stored.outcome)
+        if stands and not is_current and _takes_back_findings(self.image, stored):
+            # A receiver that has those findings would have to get the old flag again, with its priority.
+            stands = not outbox.history(self.transaction, order.id)
         results.add(self.transaction, stored.id, self.image.verdict, stands)
         if not stands:
             return
         images.save(self.transaction, replace(stored, sketch=self.image.sketch, digest=self.image.digest))
         scope = Scope.RETRACTIONS
-        if stored.is_current(date.today()):
+        if is_current:
             scope = Scope.NEWS
         self._tell(OrderState.load(self.transaction, order), scope, stored.id)
 
@@ -216,6 +226,7 @@ class _Recording:
             self.result.corrected.append(image.id)
             order = orders.locked_for(self.transaction, image)
             self._tell(OrderState.load(self.transaction, order), Scope.RETRACTIONS)
+            drop_comparisons(self.messenger, self.transaction, image)
 
     def _locked(self, copies: list[Image]) -> list[Image]:
         """Lock the copies' patients, and read the copies again, since another host may have changed them."""
@@ -227,6 +238,8 @@ class _Recording:
         former = orders.locked_for(self.transaction, original)
         if former.id != order.id:
             self._tell(OrderState.load(self.transaction, former), Scope.RETRACTIONS)
+        if former.patient != order.patient:
+            drop_comparisons(self.messenger, self.transaction, original)
 
     def _look_for_twin(self, image: Image, order: Order) -> None:
         if image.stands and image.digest and image.verdict and image.verdict.score is not None:

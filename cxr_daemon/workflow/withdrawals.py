@@ -10,6 +10,7 @@ from cxr_daemon.domain.records import Withdrawal
 from cxr_daemon.store import conflicts, images, orders, rejections
 from cxr_daemon.store.database import Transaction
 from cxr_daemon.workflow.messenger import Messenger, OrderState
+from cxr_daemon.workflow.priors import drop_comparisons
 
 
 def withdraw(messenger: Messenger, image_ids: Collection[int]) -> list[Image]:
@@ -46,6 +47,8 @@ def _withdraw(
     # Orders are looked at only now, so that no image is announced as what is left and then withdrawn itself.
     for image in chosen:
         _tell(messenger, transaction, image, Occasion(Scope.RETRACTIONS, uuid.uuid4().hex, withdrawal=reason))
+    for image in chosen:
+        drop_comparisons(messenger, transaction, image)
     return chosen
 
 

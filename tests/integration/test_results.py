@@ -34,8 +34,8 @@ def listed(bench, search=""):
     return worklist.page(bench.database, worklist.Filter(search), None, 9).entries
 
 
-def with_findings(*flagged):
-    region = Region((0.1, 0.2, 0.3, 0.4), (0.2, 0.3), Side.RIGHT, Zone.UPPER)
+def with_findings(*flagged, side=Side.RIGHT):
+    region = Region((0.1, 0.2, 0.3, 0.4), (0.2, 0.3), side, Zone.UPPER)
     findings = [Finding(name, 0.8, 0.5, True, (region,)) for name in flagged]
     findings += [Finding(name, 0.1, 0.5, False) for name in FindingName if name not in flagged]
     return replace(FLAGGED, findings=tuple(findings), threshold_rule="AP")
@@ -233,6 +233,57 @@ def test_a_comparison_with_a_prior_is_told_once_and_only_for_one_patient(bench):
         assert attach_prior(bench.messenger, flagged.id, own.id)
     assert (states(bench), len(bench.messages("pacs"))) == (["flagged"] * 2, 1)
     assert images.get(bench.database, flagged.id).prior.findings[FindingName.OPACITY] is False
+
+
+def compared(bench, earlier_side):
+    """Flag a right effusion, and compare it with a prior that has one too."""
+    flagged = send(bench, header(), with_findings(FindingName.EFFUSION))
+    old = header(patient_id=flagged.header.patient_id, study_date="20200101")
+    prior = send(bench, old, with_findings(FindingName.EFFUSION, side=earlier_side), purpose=Purpose.PRIOR)
+    assert attach_prior(bench.messenger, flagged.id, prior.id)
+    bench.deliver_all()
+    return flagged, prior
+
+
+@pytest.mark.parametrize(
+    ("earlier_side", "words"),
+    [(Side.LEFT, b"is new on the right."), (Side.RIGHT, b"was there before."), (None, b"was there before.")],
+)
+def test_a_finding_on_the_other_side_than_the_priors_is_new(bench, earlier_side, words):
+    compared(bench, earlier_side)
+    assert b"pleural effusion " + words in bench.messages("ris")[-1]
+
+
+@pytest.mark.parametrize("way", ["rejected", "corrected"])
+def test_a_comparison_is_taken_back_if_the_prior_was_another_patients(bench, way):
+    flagged, prior = compared(bench, Side.RIGHT)
+    if way == "rejected":
+        withdrawals.reject(bench.messenger, [prior.header.sop_instance_uid])
+    else:
+        send(bench, replace(prior.header, patient_id="OTHER", accession="OTHER1"), prior.verdict, purpose=Purpose.PRIOR)
+    assert images.get(bench.database, flagged.id).prior is None
+    assert states(bench) == ["flagged"] * 3
+    assert b"Compared" not in bench.messages("ris")[-1]
+
+
+@pytest.mark.parametrize("way", ["reanalysis", "retake"])
+def test_a_finding_that_changes_sides_is_told_again(bench, way):
+    first = send(bench, header(), with_findings(FindingName.PNEUMOTHORAX))
+    left = with_findings(FindingName.PNEUMOTHORAX, side=Side.LEFT)
+    if way == "reanalysis":
+        bench.reanalyse(first, left)
+    else:
+        send(bench, sibling(first.header), replace(left, score=0.8))
+        withdrawals.reject(bench.messenger, [first.header.sop_instance_uid])
+    assert states(bench) == ["flagged"] * 2
+    assert b"pneumothorax (left upper zone)" in bench.messages("ris")[-1]
+
+
+def test_the_reanalysis_of_an_old_flag_is_not_sent_though_its_findings_differ(bench):
+    first = send(bench, header(), with_findings(FindingName.OPACITY))
+    bench.age(220)
+    assert bench.reanalyse(first, with_findings(FindingName.EFFUSION)).verdict == first.verdict
+    assert (states(bench), bench.count(schema.results)) == (["flagged"], 2)
 
 
 def test_an_erased_patient_leaves_no_message_in_the_study_that_their_image_was_taken_from(bench):
