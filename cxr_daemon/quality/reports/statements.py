@@ -21,6 +21,7 @@ LUNGS = "lungs"
 
 _SUBJECTS = {f"findings.{name}": str(name) for name in FindingName} | {"chest.abnormal": OTHER, "chest.disease": LUNGS}
 _SEPARATORS = frozenset({"cues.comma", "cues.and", "cues.or", "cues.with"})
+_BREAKS = frozenset({"cues.break", "cues.other_side"})
 _SIZES = frozenset({"heart.enlarged", "heart.borderline", "chest.normal_words"})
 _OWN_STATEMENT = frozenset({"cues.affirming", "cues.maybe_before", "heart.enlarged"})
 _NOUNS = frozenset({*_SUBJECTS, "heart.other_structures", "chest.lungs"})
@@ -82,6 +83,7 @@ def statements_of(words: list[str], matches: list[Match]) -> list[Statement]:
         found += _of_findings(items, moods)
         found += _of_heart(items, moods)
         found += _of_lungs(items, moods)
+    found += _of_other_side(matches)
     return found
 
 
@@ -97,7 +99,7 @@ def _clauses(matches: list[Match]) -> list[list[_Item]]:
     for match in matches:
         if "cues.ignore" in match.roles:
             continue
-        if "cues.break" in match.roles:
+        if match.roles & _BREAKS:
             clauses.append([_Item()])
         if match.roles & _SEPARATORS:
             clauses[-1].append(_Item(match.roles))
@@ -186,6 +188,18 @@ def _of_findings(items: list[_Item], moods: dict[Match, Mood]) -> Iterator[State
             yield Statement(LUNGS, Presence.ABSENT)
         if mood is Mood.AFFIRMED and "chest.normal" in match.roles:
             yield Statement(LUNGS, Presence.ABSENT)
+
+
+def _of_other_side(matches: list[Match]) -> Iterator[Statement]:
+    """Affirm the finding that a phrase such as "while the right persists" refers back to."""
+    last_named: list[str] = []
+    for match in matches:
+        if "cues.other_side" in match.roles:
+            yield from (Statement(subject, Presence.PRESENT) for subject in last_named if subject != LUNGS)
+        elif "chest.lungs" in match.roles:
+            last_named = []
+        elif "cues.ignore" not in match.roles and (roles := match.roles & _SUBJECTS.keys()):
+            last_named = [_SUBJECTS[role] for role in roles]
 
 
 def _of_heart(items: list[_Item], moods: dict[Match, Mood]) -> Iterator[Statement]:
