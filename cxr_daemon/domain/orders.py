@@ -25,12 +25,11 @@ def severity(outcome: Outcome | None) -> int:
 
 
 class Purpose(StrEnum):
-    """Why an image is here, in the order in which images are analysed."""
+    """Why an image is here, in the order in which images are analysed. A pilot's images never enter the store."""
 
     LIVE = "live"
     PRIOR = "prior"
     CATCH_UP = "catch_up"
-    PILOT = "pilot"
 
     @property
     def is_reported(self) -> bool:

@@ -79,13 +79,12 @@ def of_patient_id(database: Database, patient_id: str) -> list[Image]:
 
 
 def known_uids(database: Database, sop_instance_uids: Sequence[str]) -> set[str]:
-    """Return those of the UIDs that have arrived, other than for a pilot, whatever became of them."""
-    return _known(database, images.c.sop_instance_uid, sop_instance_uids)
-
-
-def known_study_uids(database: Database, study_uids: Sequence[str]) -> set[str]:
-    """Return those of the study UIDs under which an image has arrived, other than for a pilot."""
-    return _known(database, images.c.study_uid, study_uids)
+    """Return those of the UIDs that have arrived, whatever became of them."""
+    query, known = sa.select(images.c.sop_instance_uid), set[str]()
+    for start in range(0, len(sop_instance_uids), _AT_ONCE):
+        some = query.where(images.c.sop_instance_uid.in_(sop_instance_uids[start : start + _AT_ONCE]))
+        known.update(row.sop_instance_uid for row in database.rows(some))
+    return known
 
 
 def current(connection: sa.Connection, image_id: int) -> Image | None:
@@ -204,11 +203,3 @@ def _departed(database: Database, condition: sa.ColumnElement[bool]) -> list[Ima
             was = {"header": header, "study_id": row.study_id, "withdrawal": Withdrawal.CORRECTED}
             departed.append(replace(image, moved_to=image.study_id, **was))
     return departed
-
-
-def _known(database: Database, column: sa.Column[str], uids: Sequence[str]) -> set[str]:
-    known: set[str] = set()
-    for start in range(0, len(uids), _AT_ONCE):
-        query = sa.select(column).where(column.in_(uids[start : start + _AT_ONCE]), images.c.purpose != Purpose.PILOT)
-        known.update(row[0] for row in database.rows(query))
-    return known

@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from cxr_daemon.domain.orders import Image, Purpose
+from cxr_daemon.domain.orders import Image
 from cxr_daemon.store import images, schema
 from cxr_daemon.store.database import Database
 from cxr_daemon.store.schema import orders, studies
@@ -20,11 +20,7 @@ _SCORED = (
         orders.c.birth_date,
     )
     .select_from(orders.join(studies).join(schema.images, schema.images.c.study_id == studies.c.id))
-    .where(
-        schema.images.c.score.is_not(None),
-        schema.images.c.withdrawal.is_(None),
-        schema.images.c.purpose != Purpose.PILOT,
-    )
+    .where(schema.images.c.score.is_not(None), schema.images.c.withdrawal.is_(None))
 )
 
 

@@ -97,7 +97,7 @@ class _Recording:
         copies = possible_copies(self.image, [image for image in same_uid if image.study_id])
         reported = [image for image in copies if image.purpose.is_reported]
         if reported and not self.image.purpose.is_reported:
-            self._discard_for(reported[-1])  # A pilot or a prior changes nothing that has been reported.
+            self._discard_for(reported[-1])  # A prior changes nothing that has been reported.
         elif self.image.outcome == Outcome.IGNORED:
             self._ignored(copies)
         else:

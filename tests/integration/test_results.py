@@ -213,12 +213,11 @@ def test_findings_are_stored_and_a_new_one_is_news(bench):
     assert not studies.get(bench.database, first.study_id).is_read
 
 
-@pytest.mark.parametrize("purpose", [Purpose.PILOT, Purpose.PRIOR])
-def test_pilots_and_priors_are_silent_until_they_arrive_live(bench, purpose):
-    silent = send(bench, header(), FLAGGED, purpose=purpose)
+def test_a_prior_is_silent_until_it_arrives_live(bench):
+    silent = send(bench, header(), FLAGGED, purpose=Purpose.PRIOR)
     assert (silent.verdict, bench.count(schema.outbox), listed(bench)) == (FLAGGED, 0, [])
     assert send(bench, silent.header, FLAGGED).id == silent.id
-    assert send(bench, replace(silent.header, patient_id="OTHER"), FLAGGED, purpose=purpose) is None
+    assert send(bench, replace(silent.header, patient_id="OTHER"), FLAGGED, purpose=Purpose.PRIOR) is None
     assert (states(bench), len(listed(bench))) == (["flagged"], 1)
 
 

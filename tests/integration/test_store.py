@@ -67,14 +67,14 @@ def test_copies_of_an_image_are_claimed_in_turn(bench):
 
 def test_live_images_go_first_and_take_their_earlier_copies_along(bench):
     copied = header()
-    pilot, caught_up = (bench.receive(header(), purpose=purpose) for purpose in (Purpose.PILOT, Purpose.CATCH_UP))
-    earlier, live = bench.receive(copied, purpose=Purpose.PILOT), bench.receive(copied)
+    caught_up, prior = (bench.receive(header(), purpose=purpose) for purpose in (Purpose.CATCH_UP, Purpose.PRIOR))
+    earlier, live = bench.receive(copied, purpose=Purpose.CATCH_UP), bench.receive(copied)
     taken = []
     for _ in range(4):
         with jobs.claim(bench.leases) as job:
             taken.append(job.image_id)
             bench.settle(job, NOT_FLAGGED)
-    assert taken == [earlier, live, caught_up, pilot]
+    assert taken == [earlier, live, prior, caught_up]
 
 
 def test_a_clock_that_steps_back_stalls_nothing(bench):
