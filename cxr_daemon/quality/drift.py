@@ -71,6 +71,10 @@ def by_device(database: Database) -> dict[str, Drift]:
     return {device: Drift(**stored) for device, stored in facts.of_kind(database, KIND).items()}
 
 
+def drifting_devices(database: Database) -> list[str]:
+    return [device for device, found in by_device(database).items() if found.state == State.DRIFT]
+
+
 def check_drift(database: Database) -> dict[str, int]:
     devices = statistics.active_devices(database, database.now() - ACTIVE_FOR)
     models = {device: statistics.latest_model(database, device) for device in devices}

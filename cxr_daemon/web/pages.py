@@ -6,7 +6,7 @@ from fastapi import Form, Response
 
 from cxr_daemon.domain.audit import Kind, Subject
 from cxr_daemon.quality import drift
-from cxr_daemon.store import audit_trail, facts
+from cxr_daemon.store import audit_trail
 from cxr_daemon.web import notices
 from cxr_daemon.web.rendering import render
 from cxr_daemon.web.schemas import NO_NUL, PAGE_SIZE
@@ -18,7 +18,6 @@ Field = Annotated[str, Form(max_length=200, pattern=NO_NUL)]
 def page(template: str, visitor: Visitor, **values: Any) -> Response:
     """Render a page for a visitor."""
     database = visitor.site.database
-    devices = facts.of_kind(database, drift.KIND)
     notice, notice_about = notices.pending(visitor), None
     if notice and notice.study_id:
         subject = Subject(Kind.STUDY, notice.study_id)
@@ -27,7 +26,7 @@ def page(template: str, visitor: Visitor, **values: Any) -> Response:
         template,
         visitor=visitor,
         shown_name=audit_trail.known_as(database, [visitor.name]).get(visitor.name, visitor.name),
-        drifting=[device for device, found in devices.items() if found["state"] == "drift"],
+        drifting=drift.drifting_devices(database),
         shadow=visitor.site.config().shadow,
         page_size=PAGE_SIZE,
         notice=notice,

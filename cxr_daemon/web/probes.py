@@ -86,7 +86,7 @@ class _StoreGauges(Collector):
         down = destinations.failed_checks(database, queues.values())
         up = {name: name not in down for name in facts.of_kind(database, destinations.KIND)}
         yield _family("cxr_destination_up", "Whether its last check or delivery went well", "destination", up)
-        drifting = {name: found["state"] == "drift" for name, found in facts.of_kind(database, drift.KIND).items()}
+        drifting = {name: found.state == drift.State.DRIFT for name, found in drift.by_device(database).items()}
         yield _family("cxr_drift", "Whether a device's images differ from the baseline", "device", drifting)
         fallen = {name: trend.has_fallen for name, trend in agreement.trends(database).items()}
         yield _family("cxr_agreement_fallen", "Whether a figure has fallen from its baseline", "figure", fallen)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from datetime import date, datetime, time, timedelta
 from typing import Annotated, Literal, TypeVar
 
-from fastapi import APIRouter, Body, HTTPException, Query
+from fastapi import APIRouter, HTTPException, Query
 from pydantic import Field
 
 from cxr_daemon.domain.thresholds import Rule
@@ -14,7 +14,7 @@ from cxr_daemon.quality import agreement, drift
 from cxr_daemon.quality.live_labels import label_new_reports
 from cxr_daemon.store import tallies, thresholds
 from cxr_daemon.store.database import Database
-from cxr_daemon.web.schemas import Parameters, Schema
+from cxr_daemon.web.schemas import NO_NUL, Parameters, Plain, Schema
 from cxr_daemon.web.site import Admin, Reader
 
 router = APIRouter(prefix="/api")
@@ -24,7 +24,6 @@ Key = TypeVar("Key", str, tuple[str, str])
 Row = tuple[str, tallies.Tally]
 """A week's Monday, and one of its tallies."""
 
-_TEXT = r"^[^\x00]*$"
 _LABELLED_ON_THE_SPOT = 500
 
 
@@ -72,7 +71,7 @@ class Quality(Schema):
 
 
 class Thresholds(Parameters):
-    model: str = Field(min_length=1, max_length=200, pattern=_TEXT, description="The bundle, as results name it.")
+    model: str = Field(min_length=1, max_length=200, pattern=NO_NUL, description="The bundle, as results name it.")
     rules: list[Rule] = Field(max_length=100)
 
 
@@ -85,7 +84,7 @@ def get_quality(visitor: Reader, weeks: Weeks = 8) -> Quality:
 
 
 @router.post("/drift/accept", status_code=204)
-def accept_drift(visitor: Admin, device: Annotated[str, Body(embed=True, max_length=200, pattern=_TEXT)]) -> None:
+def accept_drift(visitor: Admin, device: Plain) -> None:
     """Make a device's next images its baseline."""
     if not drift.accept(visitor.site.database, device):
         raise HTTPException(409, "That device has no scored image.")

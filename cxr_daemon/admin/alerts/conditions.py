@@ -123,9 +123,8 @@ def _threshold(database: Database) -> Found:
 
 
 def _drift(database: Database) -> Found:
-    for device, found in drift.by_device(database).items():
-        if found.state == drift.State.DRIFT:
-            yield f"drift:{device}", f"Images from {device} have drifted from their baseline; see the Quality page."
+    for device in drift.drifting_devices(database):
+        yield f"drift:{device}", f"Images from {device} have drifted from their baseline; see the Quality page."
 
 
 def _agreement(database: Database) -> Found:
