@@ -51,6 +51,11 @@ def examine(
     return Examination(reconsider(header, found.verdict, rules), found.decoded)
 
 
+def context_of(path: Path, header: Header, decoders: DecoderPool) -> Context:
+    """Gather what an analyser needs besides the picture: its orientation, and a way to get it larger."""
+    return Context(patient_orientation=header.patient_orientation, decode=lambda side: decoders.load(path, side))
+
+
 def score(analyser: Analyser, picture: Picture, context: Context, rule: Rule | None) -> Verdict:
     """Give a picture its verdict, which names the rule that set its threshold."""
     if rule is None:
@@ -64,7 +69,7 @@ def score(analyser: Analyser, picture: Picture, context: Context, rule: Rule | N
 def _examine_pixels(
     path: Path, header: Header, decoders: DecoderPool, analyser: Analyser, timer: Timer, rule: Rule | None
 ) -> Examination:
-    context = Context(patient_orientation=header.patient_orientation, decode=lambda side: decoders.load(path, side))
+    context = context_of(path, header, decoders)
     try:
         with timer("decode"):
             decoded = decoders.decode(path)

@@ -11,12 +11,12 @@ import structlog
 
 from cxr_daemon import logs, metrics
 from cxr_daemon.domain.orders import Image
-from cxr_daemon.domain.verdict import Outcome, Verdict
+from cxr_daemon.domain.verdict import Outcome, Picture, Verdict
 from cxr_daemon.errors import EngineFailed, EngineUnavailable, StoreError, UnusableImage
 from cxr_daemon.imaging.decoders import DecoderPool
-from cxr_daemon.inference import Context
+from cxr_daemon.inference import Analyser
 from cxr_daemon.intake.eligibility import beyond_limits
-from cxr_daemon.pipeline.examination import Examination, examine, score
+from cxr_daemon.pipeline.examination import Examination, context_of, examine, score
 from cxr_daemon.pipeline.models import Models
 from cxr_daemon.pipeline.originals import read_original
 from cxr_daemon.pipeline.site_rules import SiteRules
@@ -132,11 +132,16 @@ class Worker:
         for name in recorded.unused_files:
             self._spool.remove(name)
         _log_and_count(recorded, image, found.verdict)
-        if recorded.ending == Ending.RECORDED and models.candidate and found.decoded:
-            with metrics.STAGE.labels("candidate").time():
-                model = models.candidate.bundle.id
-                verdict = score(models.candidate, found.decoded.picture, Context(), self._rules.rule_for(model, image))
-                results.record_candidate(self._database, recorded.image_id, model, verdict)
+        is_kept = recorded.ending == Ending.RECORDED and image.file not in recorded.unused_files
+        if is_kept and models.candidate and found.decoded:
+            self._try_candidate(models.candidate, image, found.decoded.picture, recorded.image_id)
+
+    def _try_candidate(self, candidate: Analyser, image: Image, picture: Picture, stored_id: int) -> None:
+        """Let the candidate score a picture on the same terms as the live model, which may read its file again."""
+        with metrics.STAGE.labels("candidate").time():
+            context = context_of(self._path(image), image.header, self._decoders)
+            verdict = score(candidate, picture, context, self._rules.rule_for(candidate.bundle.id, image))
+            results.record_candidate(self._database, stored_id, candidate.bundle.id, verdict)
 
     def _examine(self, image: Image, job: Job, messenger: Messenger, models: Models) -> Examination:
         if job.attempts > MAX_ATTEMPTS:

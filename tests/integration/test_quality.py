@@ -1,18 +1,23 @@
 """Labels from final reports, counts over time, agreement and drift, on both kinds of database."""
 
 import csv
+import threading
 import time
 from dataclasses import replace
 from datetime import date, datetime, timedelta
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from cxr_daemon.domain.findings import Finding, FindingName
 from cxr_daemon.domain.orders import Purpose
+from cxr_daemon.domain.pictures import DecodedImage, Fingerprint
 from cxr_daemon.domain.thresholds import Rule
 from cxr_daemon.domain.verdict import Outcome, Verdict
 from cxr_daemon.labels.table import read_table
+from cxr_daemon.pipeline.models import Models
+from cxr_daemon.pipeline.worker import Worker
 from cxr_daemon.quality import agreement, drift
 from cxr_daemon.quality.export import export_feedback
 from cxr_daemon.quality.live_cases import live_cases, validate_site
@@ -85,6 +90,24 @@ def test_new_phrases_label_old_reports_again(bench, tmp_path):
     (tmp_path / "de.toml").write_text('[findings]\neffusion = ["*erguss"]\n[cues]\nno_before = ["kein"]\n')
     bench.config = configuration(quality={"phrases": str(tmp_path / "de.toml")})
     assert cases(bench)[0].label.findings["effusion"]
+
+
+def test_a_candidate_gets_a_small_chest_as_finely_as_the_live_model(bench):
+    picture, given = np.zeros((300, 300), np.uint8), []
+    decoded = DecodedImage(picture, Fingerprint("0" * 32, bytes(2048)))
+    decoders = SimpleNamespace(decode=lambda _path: decoded, load=lambda path, side: (path.exists(), side))
+
+    def analyse(_pictures, contexts):
+        given.append((contexts[0].patient_orientation, contexts[0].decode(900)))
+        return [NOT_FLAGGED]
+
+    analyser = SimpleNamespace(bundle=SimpleNamespace(id="test/1"), analyse=analyse)
+    stop = threading.Event()
+    stop.set()
+    bench.receive(header(patient_orientation="L\\F"))
+    models = Models(analyser, analyser, 1)
+    Worker(bench.leases, bench.spool, decoders, lambda: bench.messenger, lambda: models, stop).run()
+    assert given == [("L\\F", (True, 900))] * 2
 
 
 def test_a_candidate_is_compared_on_labelled_studies(bench, tmp_path):
