@@ -1,8 +1,10 @@
 """Reading the audit trail: who saw or did what, for which patient, and when. `accounts.record` writes it."""
 
+import heapq
+import itertools
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -55,13 +57,17 @@ class Identity:
 
 def entries(database: Database, wanted: Filter, before: int | None, limit: int) -> list[Entry]:
     """Return the newest entries that are older than the entry `before`."""
+    is_narrowed = wanted.subjects is not None or bool(wanted.user_name)
+    if len(wanted.actions) > 1 and not is_narrowed:  # The index is in order of time for one action only.
+        each = (entries(database, replace(wanted, actions=[action]), before, limit) for action in wanted.actions)
+        return heapq.nlargest(limit, itertools.chain(*each), key=lambda entry: (entry.at, entry.id))
     query = sa.select(audit)
     user_name: sa.ColumnElement[str] = audit.c.user_name
     action: sa.ColumnElement[str] = audit.c.action
     if wanted.subjects is not None:
         query = query.where(audit.c.id.in_(_naming(wanted.subjects)))
         user_name = unindexed(user_name)
-    if wanted.subjects is not None or wanted.user_name or len(wanted.actions) > 1:
+    if is_narrowed:
         action = unindexed(action)
     if wanted.user_name:
         query = query.where(user_name.in_(_accounts_of(database, wanted.user_name)))

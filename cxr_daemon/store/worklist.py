@@ -1,6 +1,6 @@
 """The worklist's queries. Each walks an index for one page, so its time does not depend on the store's size."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -24,6 +24,8 @@ _IS_URGENT = studies.c.rank_at < studies.c.received_at
 
 Cursor = tuple[int, float, int]
 """A study's place in a list: its band, its rank or arrival, and its id."""
+_Among = Sequence[sa.ColumnElement[bool]]
+"""Conditions that name a few studies by their ids."""
 
 
 class _Band(NamedTuple):
@@ -76,17 +78,18 @@ class Page:
 
 def page(database: Database, wanted: Filter, after: Cursor | None, size: int) -> Page:
     """Return the studies that follow a place in the list."""
-    matches = None
+    among, truncated = [], False
     if wanted.search.strip():
         matches = search.present(database, wanted.search)
+        among, truncated = [studies.c.id.in_(matches.study_ids)], matches.truncated
     if wanted.newest_first:
-        rows = _by_arrival(database, wanted, matches, after, size + 1)
+        rows = _by_arrival(database, wanted, among, after, size + 1)
     else:
-        rows = _by_rank(database, wanted, matches, after, size + 1)
+        rows = _by_rank(database, wanted, among, after, size + 1)
     cursor = None
     if len(rows) > size:
         cursor = _place(rows[size - 1], wanted.newest_first)
-    return Page(_entries(database, rows[:size]), cursor, bool(matches and matches.truncated))
+    return Page(_entries(database, rows[:size]), cursor, truncated)
 
 
 def entries_of(database: Database, study_ids: Collection[int]) -> list[Entry]:
@@ -150,9 +153,7 @@ def _if_decided_by(study_id: int, image_id: int) -> sa.Update:
     return studies.update().where(studies.c.id == study_id, studies.c.image_id == image_id)
 
 
-def _by_rank(
-    database: Database, wanted: Filter, matches: search.Matches | None, after: Cursor | None, limit: int
-) -> list[Any]:
+def _by_rank(database: Database, wanted: Filter, among: _Among, after: Cursor | None, limit: int) -> list[Any]:
     rows: list[Any] = []
     for number, band in enumerate(_BANDS):
         if len(rows) == limit or (after and number < after[0]) or wanted.is_read not in (None, band.is_read):
@@ -160,7 +161,7 @@ def _by_rank(
         states = [state for state in _STATES if band.state in (None, state) and wanted.allows(state)]
         if not states:
             continue
-        query = _selected(wanted, matches, band.is_read)
+        query = _selected(wanted, among, band.is_read)
         if band.state is None:
             query = query.where(_IS_URGENT, unindexed(studies.c.state).in_(states))
         elif not wanted.label:  # A label has an index of its own, and only a flagged study has one.
@@ -177,28 +178,28 @@ def _by_rank(
     return rows
 
 
-def _by_arrival(
-    database: Database, wanted: Filter, matches: search.Matches | None, after: Cursor | None, limit: int
-) -> list[Any]:
+def _by_arrival(database: Database, wanted: Filter, among: _Among, after: Cursor | None, limit: int) -> list[Any]:
     """Merge the newest studies of each state, read and unread."""
     rows: list[Any] = []
+    reader, among = wanted.blind_reader, list(among)
+    if reader and wanted.is_read:
+        among.append(studies.c.id.in_(_judged_by(reader)))
     for state in filter(wanted.allows, _STATES):
         for is_read in (False, True):
-            query = _selected(wanted, matches, is_read).where(studies.c.state == state)
-            if wanted.blind_reader and wanted.is_read is not None and state != Outcome.NOT_ANALYSED:
-                query = query.where(_is_judged_by(wanted.blind_reader, wanted.is_read))
-            elif wanted.is_read not in (None, is_read):
+            query = _selected(wanted, among, is_read).where(studies.c.state == state)
+            if reader and wanted.is_read is False and state != Outcome.NOT_ANALYSED:
+                query = query.where(~_has_opinion_of(reader))
+            elif not (reader and wanted.is_read) and wanted.is_read not in (None, is_read):
                 continue
             rows += database.rows(_ordered(query, studies.c.received_at, after, ascending=False).limit(limit))
     return sorted(rows, key=lambda row: (row.received_at, row.id), reverse=True)[:limit]
 
 
-def _selected(wanted: Filter, matches: search.Matches | None, is_read: bool) -> sa.Select[Any]:
-    query = sa.select(studies)
-    if matches is None:
-        query = query.where(studies.c.is_read == is_read)
+def _selected(wanted: Filter, among: _Among, is_read: bool) -> sa.Select[Any]:
+    if among:
+        query = sa.select(studies).where(_unindexed_is_read() == is_read, *among)
     else:
-        query = query.where(_unindexed_is_read() == is_read, studies.c.id.in_(matches.study_ids))
+        query = sa.select(studies).where(studies.c.is_read == is_read)
     if wanted.label:
         query = query.where(studies.c.label == wanted.label)
     if wanted.finding:
@@ -213,11 +214,16 @@ def _unindexed_is_read() -> sa.ColumnElement[bool]:
     return sa.func.coalesce(studies.c.is_read, True)
 
 
-def _is_judged_by(user_name: str, is_judged: bool) -> sa.ColumnElement[bool]:
-    theirs = schema.opinions.c.user_name == user_name
-    if is_judged:
-        return studies.c.image_id.in_(sa.select(schema.opinions.c.image_id).where(theirs))
-    return ~sa.exists().where(schema.opinions.c.image_id == studies.c.image_id, theirs)
+def _judged_by(user_name: str) -> sa.Select[Any]:
+    """Select the ids of the studies on whose deciding image a reader has an opinion."""
+    decided = studies.alias()
+    judged = schema.opinions.join(schema.images).join(decided, decided.c.id == schema.images.c.study_id)
+    query = sa.select(decided.c.id).select_from(judged)
+    return query.where(schema.opinions.c.user_name == user_name, decided.c.image_id == schema.images.c.id)
+
+
+def _has_opinion_of(user_name: str) -> sa.Exists:
+    return sa.exists().where(schema.opinions.c.image_id == studies.c.image_id, schema.opinions.c.user_name == user_name)
 
 
 def _ordered(query: sa.Select[Any], time: sa.Column[float], after: Cursor | None, ascending: bool) -> sa.Select[Any]:

@@ -188,6 +188,7 @@ def test_blind_mode_tells_nothing_before_the_opinion(either):
     for image in (seen, flagged):
         assert review(http, image, "other_abnormal", findings={"opacity": True}).status_code == 204
     assert listed(http, read="no") == [quiet.header.patient_id]
+    assert listed(http, read="yes") == ["F", seen.header.patient_id]
     assert http.get(f"/api/images/{flagged.id}/map").status_code == 200
     was_blind = [get(http, f"/api/studies/{number}")["opinions"][-1]["is_blind"] for number in (1, 2)]
     assert was_blind == [False, True]
