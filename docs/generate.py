@@ -17,6 +17,7 @@ from cxr_daemon.config.hl7_listener import Hl7Listener
 from cxr_daemon.config.stow import Stow
 from cxr_daemon.config.web import Oidc, Web
 from cxr_daemon.delivery.dicom import SOP_CLASSES
+from cxr_daemon.domain.findings import Finding, FindingName, Region, Side, Zone
 from cxr_daemon.domain.records import Header, Report
 from cxr_daemon.domain.verdict import Outcome, Verdict
 from cxr_daemon.intake import contexts, eligibility, listener, receiver
@@ -101,7 +102,11 @@ def message(verdict: Verdict, number: int, withdraws: str | None = None) -> str:
     return "```\n" + oru.build(report, ris).payload.decode().replace("\r", "\n") + "```"
 
 
-FLAGGED = Verdict(Outcome.FLAGGED, model="cxr-ensemble/0123456789", score=0.93, threshold=0.4, label="covid19")
+REGION = Region((0.12, 0.18, 0.40, 0.42), (0.27, 0.30), Side.RIGHT, Zone.UPPER)
+OPACITY = Finding(FindingName.OPACITY, 0.91, 0.3, True, (REGION,))
+CLEAR = tuple(Finding(name, 0.02, 0.3, False) for name in list(FindingName)[:3])
+NOT_FLAGGED = Verdict(Outcome.NOT_FLAGGED, model="cxr-ensemble/0123456789", score=0.08, threshold=0.4, findings=CLEAR)
+FLAGGED = replace(NOT_FLAGGED, outcome=Outcome.FLAGGED, score=0.93, findings=(OPACITY, *CLEAR[1:]))
 BLOCKS = {
     "configuration": configuration,
     "analysed classes": lambda: uids(eligibility.RADIOGRAPHS),
@@ -115,7 +120,7 @@ BLOCKS = {
         ("status", "cause"), ((f"{code:04X}", kind.replace("_", " ")) for kind, code in receiver.REFUSALS.items())
     ),
     "flagged": lambda: message(FLAGGED, 1),
-    "not flagged": lambda: message(replace(FLAGGED, outcome=Outcome.NOT_FLAGGED, score=0.08, label=None), 2),
+    "not flagged": lambda: message(NOT_FLAGGED, 2),
     "not analysed": lambda: message(Verdict(Outcome.NOT_ANALYSED, "the image has no pixel data"), 3),
     "withdrawn": lambda: message(FLAGGED, 4, withdraws="1"),
 }

@@ -57,7 +57,7 @@ def test_dicomweb_and_every_document_to_orthanc_with_no_loop(new_site, tmp_path)
         re.search("```lua(.*?)```", (ROOT / "docs/orthanc.md").read_text(), re.S)[1]
     )
     with orthanc(tmp_path / "orthanc", LuaScripts=[str(script)], **settings) as pacs:
-        documents = ["sr", "basic_text_sr", "secondary_capture"]
+        documents = ["sr", "basic_text_sr", "secondary_capture", "presentation_state"]
         site.configure(
             destinations=[
                 {"name": "web", "kind": "dicomweb", "url": f"{pacs.http.base_url}/dicom-web", "documents": documents}
@@ -68,14 +68,20 @@ def test_dicomweb_and_every_document_to_orthanc_with_no_loop(new_site, tmp_path)
         study = pacs.http.post("/instances", content=saved(chest, tmp_path / "chest.dcm").read_bytes()).json()[
             "ParentStudy"
         ]
-        until(lambda: len(pacs.instances(chest.StudyInstanceUID)) == 4)
+        until(lambda: len(pacs.instances(chest.StudyInstanceUID)) == 5)
         assert pacs.http.post("/modalities/cxr/store", json=[study]).json()["FailedInstancesCount"] == 0
         site.settled()
         classes = sorted(parsed(each).SOPClassUID for each in pacs.instances(chest.StudyInstanceUID))
     assert classes == sorted(
-        [chest.SOPClassUID, uid.Comprehensive3DSRStorage, uid.BasicTextSRStorage, uid.SecondaryCaptureImageStorage]
+        [
+            chest.SOPClassUID,
+            uid.Comprehensive3DSRStorage,
+            uid.BasicTextSRStorage,
+            uid.SecondaryCaptureImageStorage,
+            uid.GrayscaleSoftcopyPresentationStateStorage,
+        ]
     )
-    assert site.sql("SELECT reason_code FROM images ORDER BY id") == [(None,), *[("own_output",)] * 3]
+    assert site.sql("SELECT reason_code FROM images ORDER BY id") == [(None,), *[("own_output",)] * 4]
 
 
 def test_nothing_is_lost_or_doubled_by_kills(new_site, pacs, ris):

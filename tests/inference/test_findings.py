@@ -76,7 +76,7 @@ def test_disease_across_both_lungs_is_a_region_in_each_and_a_heart_is_one():
 
 def test_an_image_that_is_not_flagged_has_scores_but_no_flagged_finding():
     verdict = analyse(GivenMaps([UPPER_LEFT], abnormal=-5))
-    assert verdict.findings[0].score > 0.9
+    assert verdict.findings[0].score > verdict.findings[0].threshold
     assert not verdict.flagged_findings and verdict.findings[0].regions == ()
 
 

@@ -46,14 +46,13 @@ def test_another_bundle_uses_its_own_threshold_and_the_administrator_is_told(tmp
 
 @pytest.mark.parametrize("has_results", [True, False])
 def test_a_threshold_from_before_the_upgrade_is_set_aside_until_its_bundle_is_named(tmp_path, has_results):
-    live = Bundle(SHIPPED.path, SHIPPED.manifest.model_copy(update={"format": 3}))
     with contextlib.closing(sqlite3.connect(tmp_path / SQLITE_FILE)) as connection, connection:
         connection.executescript((Path(__file__).parents[1] / "migration/format-0001.sql").read_text("utf-8"))
         if not has_results:
             connection.execute("UPDATE images SET score = NULL")
     config = configuration(data_dir=str(tmp_path), model={"threshold": 0.4})
-    assert configured_threshold(config, live).in_force is None
+    assert configured_threshold(config, SHIPPED).in_force is None
     with open_store(config):
-        assert configured_threshold(config, live).in_force is None
-    confirmed = configuration(data_dir=str(tmp_path), model={"threshold": 0.4, "threshold_bundle": live.id})
-    assert configured_threshold(confirmed, live).in_force == 0.4
+        assert configured_threshold(config, SHIPPED).in_force is None
+    confirmed = configuration(data_dir=str(tmp_path), model={"threshold": 0.4, "threshold_bundle": SHIPPED.id})
+    assert configured_threshold(confirmed, SHIPPED).in_force == 0.4

@@ -136,15 +136,17 @@ def test_corrections_go_on_in_a_store_of_format_0001(tmp_path, database_settings
         assert bench.receive(header()) == 15  # No id that the audit trail may name is used again.
 
 
-def test_a_bundle_of_format_1_keeps_its_version_and_its_views(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("number", "version"), [(1, "779b2b3c47"), (2, "7a15422385")])
+def test_a_released_bundle_keeps_its_version_and_its_views(tmp_path, monkeypatch, number, version):
     """The dump is the manifest alone: the formats of the networks' files are the same in every bundle."""
-    manifest = shutil.copy(Path(__file__).with_name("bundle-format-1.json"), tmp_path / "manifest.json")
+    manifest = shutil.copy(Path(__file__).with_name(f"bundle-format-{number}.json"), tmp_path / "manifest.json")
     stored = json.loads(manifest.read_text())
     monkeypatch.setattr("cxr_daemon.inference.bundle.sha256", lambda path: stored["sha256"][path.name])
     bundle = Bundle.load(tmp_path)
-    assert bundle.id == "cxr-ensemble/779b2b3c47"
+    assert bundle.id == f"cxr-ensemble/{version}"
     assert bundle.manifest.model_dump(mode="json", exclude_unset=True) == stored
-    assert not any(network.view.standard_detail for network in bundle.manifest.networks)
+    assert not any(network.view.standardise or network.findings for network in bundle.manifest.networks)
+    assert bundle.manifest.findings == {}
 
 
 def test_the_migrations_make_the_schema(bench):

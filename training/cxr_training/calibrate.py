@@ -16,6 +16,8 @@ from cxr_daemon.labels.measures import threshold_for
 from cxr_training.data.labels import labels_of
 
 _FINDING_SENSITIVITY = 0.8
+_LEAST_FINDING_THRESHOLD = 0.2
+"""A finding is not named on less than one chance in five, whatever that costs in sensitivity."""
 _FINDING_CASES = 10
 _NAMING_PRECISION = 0.9
 _NAMING_CASES = 10
@@ -23,9 +25,11 @@ _HEALTHY_NAMED = 0.03
 _NAMING_STEPS = (0.8, 0.85, 0.9, 0.95, 0.98)
 
 
-def fit_calibration(logits: Array, truth: Array) -> Calibration:
+def fit_calibration(logits: Array, truth: Array, two_sided: Array) -> Calibration:
+    """Fit the score on the cases of `two_sided` sources, which have healthy chests too, and the classes on all."""
     abnormal = truth != logits.shape[-1] - 1
-    slope, intercept = _platt(scoring.log_odds(logits).mean(axis=-1).astype(np.float64), abnormal)
+    odds = scoring.log_odds(logits).mean(axis=-1).astype(np.float64)
+    slope, intercept = _platt(odds[two_sided], abnormal[two_sided])
     temperature = _temperature(logits[abnormal, :, :-1].mean(axis=-2), truth[abnormal])
     return Calibration(slope=round(slope, 4), intercept=round(intercept, 4), temperature=round(temperature, 4))
 
@@ -55,7 +59,7 @@ def fit_finding(cases: Sequence[Case], name: FindingName, odds: Array) -> Findin
     slope, intercept = _platt(odds[known].astype(np.float64), present[known])
     settings = FindingSettings(slope=round(slope, 4), intercept=round(intercept, 4))
     threshold = flag_threshold(present[known], scoring.calibrated(odds[known], settings), _FINDING_SENSITIVITY)
-    return settings.model_copy(update={"threshold": threshold})
+    return settings.model_copy(update={"threshold": max(threshold, _LEAST_FINDING_THRESHOLD)})
 
 
 def finding_auc(cases: Sequence[Case], name: FindingName, odds: Array) -> float | None:

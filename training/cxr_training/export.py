@@ -24,6 +24,7 @@ from cxr_training.errors import TrainingError
 from cxr_training.progress import console
 from cxr_training.runs import Run
 from cxr_training.stored import Stored, ensemble_outputs, of_run
+from cxr_training.tasks.targets import one_sided_sources
 
 _LEAST_FINDING_AUC = 0.85
 RUNS = "training.json"
@@ -84,12 +85,16 @@ def _safe_name(name: str) -> str:
 
 def _fit(logits: Array, val: Sequence[Case], classes: Sequence[str], sensitivity: float) -> dict[str, Any]:
     truth = np.array([classes.index(case.label) for case in val])
-    calibration = fit_calibration(logits, truth)
+    sources = np.array([case.source for case in val])
+    two_sided = ~np.isin(sources, list(one_sided_sources(val)))
+    if len(set(truth[two_sided])) < 2:  # the healthy chests have sources of their own, as in the papers
+        two_sided[:] = True
+    calibration = fit_calibration(logits, truth, two_sided)
     scores = 1 - scoring.probabilities(logits, calibration)[:, -1]
     return {
         "calibration": calibration,
         "threshold": flag_threshold(truth != len(classes) - 1, scores, sensitivity),
-        "naming": naming_thresholds(logits, truth, np.array([case.source for case in val]), calibration, classes),
+        "naming": naming_thresholds(logits, truth, sources, calibration, classes),
     }
 
 

@@ -104,10 +104,6 @@ def test_a_site_fine_tunes_on_its_findings_and_boxes(data, tmp_path, cxr_train, 
         shipped.manifest.model_copy(update={"members": (member,), "sha256": hashes}).model_dump_json()
     )
     finetune = ["finetune", data, "--model", one, "--out", tmp_path, "--set=epochs=1", "--set=batch_size=8"]
-    if member.findings is None:
-        assert "has no maps of findings" in cxr_train(*finetune)
-        return
-
     assert cxr_train(*finetune) is None
     printed = capsys.readouterr()
     assert "| on test | before | after | change |" in printed.out

@@ -18,7 +18,7 @@ def test_calibration_undoes_overconfidence():
     odds = rng.normal(0, 2, 20_000)
     abnormal = rng.random(len(odds)) < expit(odds)
     logits = np.stack([3 * odds + 3, np.zeros_like(odds)], axis=-1)[:, None]
-    calibration = fit_calibration(logits, np.where(abnormal, 0, 1))
+    calibration = fit_calibration(logits, np.where(abnormal, 0, 1), np.ones(len(odds), bool))
     assert (calibration.slope, calibration.intercept) == pytest.approx((1 / 3, -1), abs=0.05)
     assert calibration_error(abnormal, expit(odds)) < 0.02 < 0.1 < calibration_error(abnormal, expit(logits[:, 0, 0]))
 
