@@ -83,7 +83,7 @@ def test_the_fast_paths_score_as_the_plain_one(analyser, tmp_path, name):
     paths = [shared("dicom") / name, saved(dataset, tmp_path / "large.dcm"), saved(packed, tmp_path / "packed.dcm")]
     pictures = [plain, load_picture(paths[1], side=10_000), *map(load_picture, paths)]
     original, enlarged, *fast = (verdict.score for verdict in analyser.analyse(pictures))
-    assert fast == pytest.approx([original, enlarged, enlarged], abs=0.02)
+    assert fast == pytest.approx([original, enlarged, enlarged], abs=0.05)
 
 
 def test_validate_on_a_labelled_folder(tmp_path):

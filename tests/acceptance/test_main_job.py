@@ -174,8 +174,12 @@ def test_every_vendors_file_through_the_listener_and_analyze(new_site, ris):
             f"SELECT outcome FROM images WHERE sop_instance_uid = '{dataset.SOPInstanceUID}' ORDER BY id"
         )[-1][0]
         allowed = {"flagged"} if "RG1" in row["file"] else ALLOWED.get(row["expected"], {row["expected"]})
-        assert outcome == printed[str(folder / row["file"])]["outcome"], row
-        assert outcome in allowed, row
+        on_its_own = printed[str(folder / row["file"])]["outcome"]
+        assert on_its_own in allowed, row
+        if row["expected"] == "not_analysed or same verdict":  # it is a resend, so the first copy's result stands
+            assert outcome == printed[str(folder / "torchxrayvision/siim-chest.dcm")]["outcome"], row
+        else:
+            assert outcome == on_its_own, row
     hip, leg = (pydicom.dcmread(folder / "wg04" / name) for name in ("RG2_JPLL.dcm", "RG3_J2KR.dcm"))
     del hip.BodyPartExamined
     site.settled()

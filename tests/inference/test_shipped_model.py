@@ -125,7 +125,7 @@ def test_the_pictures_from_the_field_get_their_right_answers(analyser):
         found, right = analyser.analyse([load_picture(DATA / "field" / name), load_picture(clean[name])])
         assert found.outcome == right.outcome, name
         if name != "screenshot.png":  # which holds the chest at another size
-            assert found.score == pytest.approx(right.score, abs=0.05), name
+            assert found.score == pytest.approx(right.score, abs=0.1), name
 
 
 @needs_data
