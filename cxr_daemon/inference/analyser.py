@@ -59,7 +59,7 @@ class Analyser:
         prepared = prepare(picture)
         for _ in range(2):  # ONNX Runtime plans its memory on the second run
             (outputs,) = self._run([prepared])
-        self._score(picture, prepared, outputs, Context(threshold=0))
+        self._score(picture, prepared, outputs, _check(outputs), Context(threshold=0))
 
     def analyse(self, pictures: Sequence[Picture], contexts: Sequence[Context] | None = None) -> list[Verdict]:
         """Give a verdict for each picture. `contexts`, if given, has one for each picture too."""
@@ -84,22 +84,24 @@ class Analyser:
         return [{name: values[index] for name, values in outputs.items()} for index in range(len(prepared))]
 
     def _judge(self, picture: Picture, prepared: Prepared, outputs: Outputs, context: Context) -> Verdict:
-        if closer := self._closer_look(picture, prepared, outputs, context):
+        check = _check(outputs)
+        if closer := self._closer_look(picture, prepared, check, context):
             picture, prepared = closer
             (outputs,) = self._run([prepared])
-        if fault := _check(outputs).refusal(self._manifest.frontal_threshold):
+            check = _check(outputs)
+        if fault := check.refusal(self._manifest.frontal_threshold):
             return self._refuse(fault)
         if closer and _shorter_side(picture, prepared) < MIN_SIDE:
             return self._refuse("small_chest")
-        return self._score(picture, prepared, outputs, context)
+        return self._score(picture, prepared, outputs, check, context)
 
     def _closer_look(
-        self, picture: Picture, prepared: Prepared, outputs: Outputs, context: Context
+        self, picture: Picture, prepared: Prepared, check: PixelCheck, context: Context
     ) -> tuple[Picture, Prepared] | None:
         """If the chest fills little of the picture, cut it out of a picture that is fine enough for it."""
         if self._manifest.format < 3:
             return None  # their pixel checks cannot find a small chest, and their scores must stay as they were
-        chest = _check(outputs).small_chest()
+        chest = check.small_chest()
         if chest:
             prepared = prepared._replace(box=prepared.box.part(chest))
         have = _shorter_side(picture, prepared)
@@ -113,7 +115,9 @@ class Analyser:
     def _refuse(self, code: str) -> Verdict:
         return Verdict(Outcome.NOT_ANALYSED, reason=_REASONS[code], reason_code=code, model=self.bundle.id)
 
-    def _score(self, picture: Picture, prepared: Prepared, outputs: Outputs, context: Context) -> Verdict:
+    def _score(
+        self, picture: Picture, prepared: Prepared, outputs: Outputs, check: PixelCheck, context: Context
+    ) -> Verdict:
         manifest = self._manifest
         logits = member_logits(manifest.members, outputs)
         by_class = scoring.probabilities(logits, manifest.calibration)
@@ -125,7 +129,7 @@ class Analyser:
             outcome = Outcome.FLAGGED
             label = scoring.suspected_class(logits, by_class, manifest)
             activation = self._activation(prepared, outputs)
-        side_at_left = _check(outputs).side_at_left(context.patient_orientation)
+        side_at_left = check.side_at_left(context.patient_orientation)
         return Verdict(
             outcome,
             model=self.bundle.id,
