@@ -65,6 +65,8 @@ class Occasion:
     """The image that arrived, or whose result changed. Only it can get new documents."""
     withdrawal: Withdrawal = Withdrawal.CORRECTED
     """The reason to give for anything that is taken back."""
+    is_late: bool = False
+    """Whether the order's images came days ago. What is left of a flag then does not raise the priority again."""
 
 
 @dataclass(frozen=True)
@@ -85,8 +87,10 @@ class Statement:
     withdraws: str | None = None
     """The id of the statement that this one takes back. The other fields then repeat that statement's."""
     verdict: Verdict | None = field(default=None, compare=False)
-    """The result in full, for a statement that is about to be sent. The same goes for `prior`."""
+    """The result in full, for a statement that is about to be sent. The same goes for the next two fields."""
     prior: Prior | None = field(default=None, compare=False)
+    withdrawal: Withdrawal | None = field(default=None, compare=False)
+    """Why it takes a statement back, if that is not the occasion's reason."""
 
     @property
     def is_urgent(self) -> bool:
@@ -134,6 +138,8 @@ def plan(
     planner = _Planner(order, receiver, occasion, Plan())
     if receiver.subject == Subject.IMAGE:
         planner.documents(images, history)
+    elif receiver.subject == Subject.ORDER and order.is_reported:
+        planner.summary_after_report(images, history)
     elif receiver.subject == Subject.ORDER:
         planner.summary(images, history)
     else:
@@ -154,8 +160,11 @@ class _Planner:
     plan: Plan
 
     def documents(self, images: Sequence[Image], history: Sequence[Told]) -> None:
-        """Withdraw each document whose image has left or changed its identity, and add those of a new result."""
+        """Withdraw the documents of each image that has left, or has a new identity or result, and add new ones."""
         standing = {image.id: image for image in images}
+        announced_id = None
+        if self.occasion.scope == Scope.NEWS:
+            announced_id = self.occasion.image_id
         withdrawn = {told.statement.withdraws for told in history}
         documented = set()
         for told in history:
@@ -163,21 +172,18 @@ class _Planner:
             if said.withdraws or said.id in withdrawn:
                 continue
             image = standing.get(said.image_id or 0)
-            if image and image.study_id != said.study_id:
-                image = None
-            if image and not image.header.patient.contradicts(said.header.patient):
+            if image is None or image.study_id != said.study_id:
+                self._withdraw_documents(told, said.header)
+            elif image.header.patient.contradicts(said.header.patient):
+                # The study is the same, and the PACS now files it under the corrected details.
+                self._withdraw_documents(told, image.header)
+            elif image.id == announced_id and image.result_id != said.result_id:
+                self._withdraw_documents(told, image.header, Withdrawal.REPLACED)
+            else:
                 documented.add(said.result_id)
-                continue
-            if told.is_waiting:
-                self.plan.cancel.append(said.id)
-            if told.heard == Heard.NO:
-                continue
-            if image:  # The study is the same, and the PACS now files it under the corrected details.
-                said = replace(said, header=image.header)
-            self.plan.send.append(replace(said, id=_digest(["withdrawal", said.id]), withdraws=said.id))
 
-        image = standing.get(self.occasion.image_id or 0)
-        if image and image.result_id not in documented and self._is_wanted(image) and self.occasion.scope == Scope.NEWS:
+        image = standing.get(announced_id or 0)
+        if image and image.result_id not in documented and self._is_wanted(image):
             statement = self._statement([image], replace(image.header, context=self.order.context))
             # The same documents can be due again, after their withdrawal or for a reanalysis, and need a new id then.
             used = withdrawn | {told.statement.id for told in history}
@@ -207,6 +213,25 @@ class _Planner:
         if wanted:
             self._send(wanted, after=previous)
 
+    def summary_after_report(self, images: Sequence[Image], history: Sequence[Told]) -> None:
+        """Only take back what has become false, since a RIS may file a later result over the radiologist's report."""
+        kept = []
+        for told in history:
+            if told.heard == Heard.NO and not told.statement.withdraws:
+                self.plan.cancel.append(told.statement.id)
+            else:
+                kept.append(told)
+        replace(self, occasion=replace(self.occasion, scope=Scope.RETRACTIONS)).summary(images, kept)
+
+    def _withdraw_documents(self, told: Told, header: Header, reason: Withdrawal | None = None) -> None:
+        """Cancel an image's documents if they wait, and take them back if they may have arrived."""
+        said = told.statement
+        if told.is_waiting:
+            self.plan.cancel.append(said.id)
+        if told.heard != Heard.NO:
+            own_id = _digest(["withdrawal", said.id])
+            self.plan.send.append(replace(said, id=own_id, header=header, withdraws=said.id, withdrawal=reason))
+
     def _wanted_summary(self, images: Sequence[Image], last: Told | None) -> Statement | None:
         """Sum up the images that the receiver takes. A result that it has stays true if its filters change."""
         kept = None
@@ -216,7 +241,11 @@ class _Planner:
         top = deciding(chosen)
         if top is None:
             return None
-        return self._statement(chosen, self.order.applied_to(top.header))
+        wanted = self._statement(chosen, self.order.applied_to(top.header))
+        is_priority_unsent = last and last.is_waiting and last.statement.priority
+        if self.occasion.is_late and not is_priority_unsent:
+            return replace(wanted, priority=None)
+        return wanted
 
     def _needs_change(self, last: Told | None, wanted: Statement | None, images: Sequence[Image]) -> bool:
         scope = self.occasion.scope

@@ -87,6 +87,13 @@ class Study:
     """The deciding image."""
     findings: frozenset[FindingName] = frozenset()
     """What is flagged in any of its images."""
+    sides: frozenset[tuple[FindingName, Side]] = frozenset()
+    """Each of those findings, once for each side that it is known to lie on."""
+
+    def lacks(self, findings: frozenset[FindingName], sides: frozenset[tuple[FindingName, Side]]) -> bool:
+        """Tell whether any of these findings is new to the study, or lies on another side than it was known to."""
+        located = {name for name, _ in self.sides}
+        return not findings <= self.findings or any(name in located for name, _ in sides - self.sides)
 
 
 @dataclass(frozen=True)

@@ -85,6 +85,8 @@ class Withdrawal(StrEnum):
     BY_OPERATOR = "by_operator"
     DISPUTED = "disputed"
     """The image came back under an identity that had been corrected, and a person must settle that."""
+    REPLACED = "replaced"
+    """The image has a newer result. This is only ever said of its earlier documents, as the image itself stands."""
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,8 @@ class Report:
     study_key: str | None = None
     """The stored study's key. Without a store, the header's serves."""
     prior: Prior | None = None
+    raises_priority: bool = True
+    """Whether a flag asks for the priority that the destination gives to it."""
 
 
 @dataclass(frozen=True)

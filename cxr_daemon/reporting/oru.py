@@ -29,7 +29,7 @@ class Observation(NamedTuple):
 def build(report: Report, destination: Hl7Destination) -> Message:
     control_id = report.id[:20].upper()
     priority = ""
-    if wording.is_flag(report):
+    if wording.is_flag(report) and report.raises_priority:
         priority = destination.priority_for(report.verdict, report.header.context) or ""
     segments = [
         ("MSH", _message_header(report, destination, control_id)),

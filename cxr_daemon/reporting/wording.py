@@ -49,6 +49,7 @@ WITHDRAWALS = {
     Withdrawal.REJECTED: "Its image was rejected at the device or in the archive.",
     Withdrawal.BY_OPERATOR: "An administrator has withdrawn it.",
     Withdrawal.DISPUTED: "Its image came back under an identity that had been corrected.",
+    Withdrawal.REPLACED: "Its image was analysed again, and has a newer result.",
 }
 
 _CHANGES = {False: "is new", True: "was there before", None: "was not looked for then"}

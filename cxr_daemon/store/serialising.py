@@ -107,21 +107,20 @@ def load_finding(row: Any) -> Finding:
     return Finding(FindingName(row.name), row.score, row.threshold, row.flagged, tuple(regions))
 
 
-def dump_names(names: Iterable[FindingName]) -> list[FindingName] | None:
-    return sorted(names) or None
-
-
 def load_names(stored: Iterable[str] | None) -> frozenset[FindingName]:
     return frozenset(map(FindingName, stored or ()))
 
 
 def dump_stated(names: Iterable[FindingName], sides: Collection[tuple[FindingName, Side]]) -> Json | None:
-    """Write the findings that a message states, each with its sides."""
+    """Write the findings of a study or a message, each with its sides."""
     return {name: sorted(side for of, side in sides if of == name) for name in sorted(names)} or None
 
 
-def load_stated_sides(stored: Json | None) -> frozenset[tuple[FindingName, Side]]:
-    return frozenset((FindingName(name), Side(side)) for name, sides in (stored or {}).items() for side in sides)
+def load_stated_sides(stored: Json | list[str] | None) -> frozenset[tuple[FindingName, Side]]:
+    """Read the findings' sides. A study that release 0.3.0 stored has only a list of their names."""
+    if not isinstance(stored, dict):
+        return frozenset()
+    return frozenset((FindingName(name), Side(side)) for name, sides in stored.items() for side in sides)
 
 
 def load_presence(stored: Mapping[str, bool] | None) -> dict[FindingName, bool]:

@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from cxr_daemon.domain.identity import OrderStatus, Priority
-from cxr_daemon.domain.orders import Image, Order, Study, deciding, flagged_findings
+from cxr_daemon.domain.orders import Image, Order, Study, deciding, flagged_findings, flagged_sides
 from cxr_daemon.domain.verdict import Outcome, Verdict
 from cxr_daemon.store import search, serialising
 from cxr_daemon.store.database import Database, Transaction, insert
@@ -58,7 +58,7 @@ def index(transaction: Transaction, order: Order) -> None:
 
 def sum_up(transaction: Transaction, study: Study, order: Order, standing: Sequence[Image]) -> None:
     """Set a study's state from its standing images. News makes it unread again, unless its order is reported."""
-    top, findings = deciding(standing), flagged_findings(standing)
+    top, findings, sides = deciding(standing), flagged_findings(standing), flagged_sides(standing)
     values: dict[str, Any] = {"image_id": None, "state": None, "label": None, "rank_at": study.received_at}
     if top and top.verdict:
         values |= {"image_id": top.id, "state": top.outcome, "label": top.verdict.label}
@@ -66,9 +66,9 @@ def sum_up(transaction: Transaction, study: Study, order: Order, standing: Seque
     is_worse_image = values["state"] == Outcome.FLAGGED and values["image_id"] != study.image_id
     if order.is_reported:
         values["is_read"] = True
-    elif values["state"] != study.state or is_worse_image or not findings <= study.findings:
+    elif values["state"] != study.state or is_worse_image or study.lacks(findings, sides):
         values["is_read"] = False
-    transaction.execute(_UPDATE, {"study": study.id, "findings": serialising.dump_names(findings), **values})
+    transaction.execute(_UPDATE, {"study": study.id, "findings": serialising.dump_stated(findings, sides), **values})
 
 
 def to_study(row: Any) -> Study:
@@ -82,6 +82,7 @@ def to_study(row: Any) -> Study:
         state=row.state and Outcome(row.state),
         image_id=row.image_id,
         findings=serialising.load_names(row.findings),
+        sides=serialising.load_stated_sides(row.findings),
     )
 
 

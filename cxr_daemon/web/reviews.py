@@ -53,7 +53,8 @@ class ReviewForm(_Action):
 
 def version_of(visitor: Visitor, summary: Summary) -> str:
     """Name the result that a reader is shown. It is a keyed digest, so that it tells nothing in blind mode."""
-    shown = f"{summary.entry.image.result_id} {sorted(summary.entry.study.findings)}"
+    study = summary.entry.study
+    shown = f"{summary.entry.image.result_id} {sorted(study.findings)} {sorted(study.sides)}"
     return hmac.new(visitor.token.encode(), shown.encode(), "sha256").hexdigest()[:16]
 
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from cxr_daemon import reporting
@@ -39,10 +39,14 @@ class OrderState:
             outbox.history(transaction, order.id),
         )
 
+    def is_recent(self) -> bool:
+        """Tell whether any of the order's standing images has arrived in the last few days."""
+        since = time.time() - CURRENT_DAYS * 86400
+        return any(image.stands and image.received_at > since for image in self.images)
+
     def scope_of_changes(self) -> Scope:
         """Return how much a change to the order justifies sending. Old and reported orders get no further flags."""
-        since = time.time() - CURRENT_DAYS * 86400
-        if not self.order.is_reported and any(image.stands and image.received_at > since for image in self.images):
+        if self.is_recent() and not self.order.is_reported:
             return Scope.UPDATES
         return Scope.RETRACTIONS
 
@@ -78,6 +82,8 @@ class Messenger:
             studies.sum_up(transaction, study, state.order, [image for image in standing if image.study_id == study.id])
         if self.config.shadow:
             occasion = Occasion(Scope.RETRACTIONS, occasion.token, withdrawal=occasion.withdrawal)
+        if occasion.scope == Scope.RETRACTIONS and not state.is_recent():
+            occasion = replace(occasion, is_late=True)
         created = datetime.fromtimestamp(restored_from or time.time()).astimezone()
         queued_as = State.PENDING
         if restored_from or self._rests_on_backup(standing, occasion):
@@ -118,9 +124,10 @@ def _report(
         withdraws=statement.withdraws,
         id=statement.id,
         created=created,
-        withdrawal=occasion.withdrawal,
+        withdrawal=statement.withdrawal or occasion.withdrawal,
         study_key=next(study.key for study in state.studies if study.id == statement.study_id),
         prior=statement.prior,
+        raises_priority=statement.priority is not None,
     )
 
 

@@ -18,6 +18,7 @@ from cxr_daemon.admin.backup import back_up, restore
 from cxr_daemon.config.settings import Retention
 from cxr_daemon.demo.receivers import free_port
 from cxr_daemon.domain.findings import Finding, FindingName
+from cxr_daemon.domain.orders import Purpose
 from cxr_daemon.errors import UnusableMessage
 from cxr_daemon.intake.header import header_of
 from cxr_daemon.intake.hl7_listener import Hl7Port, answer
@@ -26,6 +27,7 @@ from cxr_daemon.protocols.hl7_messages import Hl7Message, acknowledgement
 from cxr_daemon.protocols.mllp import Frame, frame
 from cxr_daemon.store import conflicts, deliveries, images, jobs, orders, removal, schema, studies, worklist
 from cxr_daemon.store.opening import open_store
+from cxr_daemon.workflow import withdrawals
 from tests.support.bench import FLAGGED, NOT_FLAGGED, Bench, configuration, header, sibling
 from tests.support.feed import final_report, merge, message, order, pid, segment
 from tests.support.images import image, parsed
@@ -188,6 +190,28 @@ def test_a_final_report_marks_the_study_and_keeps_its_text(either_site):
         True,
         1,
     )
+
+
+@pytest.mark.parametrize("purpose", [Purpose.CATCH_UP, Purpose.LIVE])
+def test_no_result_follows_the_final_report_to_the_ris(site, purpose):
+    site.configure(destinations=[dicom(1), mllp(1), {"name": "fhir", "kind": "fhir", "url": "http://127.0.0.1:1"}])
+    site.hear(order("P1", "A1"))
+    site.hear(final_report("P1", "A1", "Effusion."))
+    late = site.result(header(patient_id="P1", accession="A1"), NOT_FLAGGED, purpose=purpose)
+    site.deliver_all()
+    site.reanalyse(late, FLAGGED)
+    assert [len(site.messages(name)) for name in ("ris", "fhir", "pacs")] == [0, 2, 3]
+
+
+def test_a_final_report_cancels_a_waiting_result_but_not_a_withdrawal(site):
+    site.result(header(patient_id="P1", accession="A1"), FLAGGED)
+    site.hear(final_report("P1", "A1", "Effusion."))
+    assert site.orus() == []
+    wrong = site.film("P2", "A2")
+    site.hear(final_report("P2", "A2", "Clear."))
+    withdrawals.withdraw(site.messenger, [wrong.id])
+    site.hear(final_report("P2", "A2", "Still clear.", status="C"))
+    assert [each["OBX3.F5"] for each in site.orus()] == ["flagged", "withdrawn"]
 
 
 def test_a_changed_name_is_shown_and_a_stale_image_does_not_undo_it(either_site):

@@ -278,6 +278,62 @@ def test_a_finding_that_changes_sides_is_told_again(bench, way):
     assert b"pneumothorax (left upper zone)" in bench.messages("ris")[-1]
 
 
+@pytest.mark.parametrize("way", ["reanalysis", "second image"])
+def test_a_finding_on_a_further_side_makes_a_study_unread(bench, way):
+    right = with_findings(FindingName.PNEUMOTHORAX)
+    first = send(bench, header(), right)
+    worklist.mark(bench.database, first.study_id, first.id, True)
+    for verdict, is_read in ((right, True), (with_findings(FindingName.PNEUMOTHORAX, side=Side.LEFT), False)):
+        if way == "reanalysis":
+            bench.reanalyse(first, verdict)
+        else:
+            send(bench, sibling(first.header), replace(verdict, score=0.8))
+        assert studies.get(bench.database, first.study_id).is_read == is_read
+
+
+def test_a_study_that_was_stored_without_its_sides_stays_read(bench):
+    first = send(bench, header(), with_findings(FindingName.PNEUMOTHORAX))
+    bench.database.change(schema.studies.update().values(findings=["pneumothorax"], is_read=True))
+    send(bench, sibling(first.header), NOT_FLAGGED)
+    assert studies.get(bench.database, first.study_id).is_read
+
+
+@pytest.mark.parametrize(
+    ("days", "was_delivered", "priorities"), [(2, True, ["A", "A"]), (4, True, ["A", ""]), (4, False, ["A"])]
+)
+def test_what_is_left_of_an_old_flag_does_not_raise_the_priority_again(bench, days, was_delivered, priorities):
+    first = bench.result(header(), with_findings(FindingName.OPACITY))
+    bench.result(sibling(first.header), replace(with_findings(), score=0.8))
+    if was_delivered:
+        bench.deliver_all()
+    bench.age(days)
+    withdrawals.reject(bench.messenger, [first.header.sop_instance_uid])
+    assert set(states(bench)) == {"flagged"}
+    assert b"suspected COVID-19 pneumonia." in bench.messages("ris")[-1]
+    assert [hl7.parse(each.decode())["TQ1.F9"] for each in bench.messages("ris")] == priorities
+
+
+@pytest.mark.parametrize("way", ["reanalysis", "resend"])
+def test_a_new_result_withdraws_the_documents_of_the_one_that_it_replaces(bench, way):
+    first = send(bench, header(), NOT_FLAGGED)
+    if way == "reanalysis":
+        bench.reanalyse(first, FLAGGED)
+    else:
+        bench.result(first.header, FLAGGED)
+    _, withdrawal, flag = bench.messages("pacs")
+    assert parsed(bench.messages("pacs")[0]).SOPInstanceUID.encode() in withdrawal
+    assert b"WITHDRAWN: disregard the earlier automatic result. Its image was analysed again" in withdrawal
+    assert b"FLAGGED: suspected" in flag
+    assert states(bench) == ["not_flagged", "flagged"]
+
+
+def test_the_reanalysis_of_an_old_study_leaves_its_documents_alone(bench):
+    first = send(bench, header(), NOT_FLAGGED)
+    bench.age(220)
+    bench.reanalyse(first, FLAGGED)
+    assert bench.count(schema.outbox) == 2
+
+
 def test_the_reanalysis_of_an_old_flag_is_not_sent_though_its_findings_differ(bench):
     first = send(bench, header(), with_findings(FindingName.OPACITY))
     bench.age(220)
