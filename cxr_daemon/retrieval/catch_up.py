@@ -1,7 +1,7 @@
 """Compares the archive's recent studies with ours, and fetches what we lack.
 
-Each study that has been compared leaves a note, so that the archive is asked about it again only when it has grown, and
-so that an erased patient's images do not come back. The notes hold digests of the UIDs.
+Each study that has been compared leaves a note, so that the archive is asked about it again only when it has grown.
+The notes hold digests of the UIDs.
 """
 
 import hashlib
@@ -16,7 +16,7 @@ from cxr_daemon.domain.orders import Purpose
 from cxr_daemon.retrieval.archive import ArchivedStudy
 from cxr_daemon.retrieval.client import RetrievalFailed
 from cxr_daemon.retrieval.fetcher import Fetcher
-from cxr_daemon.store import facts, images
+from cxr_daemon.store import erasures, facts, images
 
 log = structlog.get_logger()
 
@@ -63,7 +63,7 @@ def catch_up(fetcher: Fetcher, since: datetime, stop: threading.Event, look_agai
     for study in filter(fetcher.archive.may_have_radiographs, reversed(studies)):
         key = _digest(study.header.study_uid)
         note = _Note(**facts.get(fetcher.database, _NOTES, key) or {"first_seen": time.time()})
-        if not (look_again or _is_due(study, note)):
+        if not (look_again or _is_due(study, note)) or erasures.was_erased(fetcher.database, study.header.study_uid):
             continue
         try:
             _compare(fetcher, study, note, found)

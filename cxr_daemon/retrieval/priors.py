@@ -9,12 +9,12 @@ from datetime import datetime, timedelta
 
 import structlog
 
-from cxr_daemon.domain.orders import Image, Purpose, deciding
+from cxr_daemon.domain.orders import Image, Purpose
 from cxr_daemon.domain.records import Header
 from cxr_daemon.retrieval.archive import ArchivedStudy, start_of
 from cxr_daemon.retrieval.client import RetrievalFailed
 from cxr_daemon.retrieval.fetcher import Fetcher
-from cxr_daemon.store import arrivals, images
+from cxr_daemon.store import arrivals, erasures, images, previous
 from cxr_daemon.workflow.messenger import Messenger
 from cxr_daemon.workflow.priors import attach_prior
 
@@ -27,22 +27,31 @@ _LONGEST_WAIT_FOR_SCORES = 120
 
 def look_for_prior(fetcher: Fetcher, messenger: Messenger, image: Image, stop: threading.Event) -> None:
     """Attach the newest earlier frontal that gets a score, if there is one. After an error, the caller tries again."""
+    prior = previous.of_image(fetcher.database, image)
     fetched_studies = 0
     for study in _earlier_studies(fetcher, image)[:MAX_STUDIES_ASKED]:
+        if fetched_studies == MAX_STUDIES_FETCHED or (prior and not _is_newer(study, prior)):
+            break
+        if erasures.was_erased(fetcher.database, study.header.study_uid):
+            continue
         listed = fetcher.archive.radiographs(study)
         if not listed:
             continue
         for each in listed:
             if not arrivals.was_queued(fetcher.database, each.sop_instance_uid):
                 fetcher.fetch(each, _purpose(fetcher, study))
-        prior = deciding(_scored_images(fetcher, study, stop))
-        if prior and attach_prior(messenger, image.id, prior.id):
-            log.info("prior_attached", image=image.id, prior=prior.id)
-            return
+        _wait_for_scores(fetcher, study, stop)
         fetched_studies += 1
-        if fetched_studies == MAX_STUDIES_FETCHED:
-            break
-    log.info("no_prior", image=image.id)
+        prior = previous.of_image(fetcher.database, image)
+    if prior and attach_prior(messenger, image.id, prior.id):
+        log.info("prior_attached", image=image.id, prior=prior.id)
+    else:
+        log.info("no_prior", image=image.id)
+
+
+def _is_newer(study: ArchivedStudy, stored: Image) -> bool:
+    began = start_of(stored.header, unknown_time=datetime.max.time())
+    return bool(study.started and began and study.started > began)
 
 
 def _earlier_studies(fetcher: Fetcher, image: Image) -> list[ArchivedStudy]:
@@ -72,12 +81,9 @@ def _purpose(fetcher: Fetcher, study: ArchivedStudy) -> Purpose:
     return Purpose.PRIOR
 
 
-def _scored_images(fetcher: Fetcher, study: ArchivedStudy, stop: threading.Event) -> list[Image]:
-    """Wait until the workers have been through a study's images, and return those with a score."""
+def _wait_for_scores(fetcher: Fetcher, study: ArchivedStudy, stop: threading.Event) -> None:
+    """Wait until the workers have been through a study's images."""
     deadline = time.monotonic() + _LONGEST_WAIT_FOR_SCORES
-    while True:
-        stored = images.with_study_uid(fetcher.database, study.header.study_uid)
-        if all(each.verdict for each in stored):
-            return [each for each in stored if each.verdict and each.verdict.score is not None and not each.withdrawn]
+    while not all(each.verdict for each in images.with_study_uid(fetcher.database, study.header.study_uid)):
         if stop.wait(0.05) or time.monotonic() > deadline:
             raise RetrievalFailed("the prior still waits for its score")

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from cxr_daemon.config.settings import Retention
 from cxr_daemon.domain.verdict import Outcome
-from cxr_daemon.store import audit_trail, search, tallies
+from cxr_daemon.store import audit_trail, erasures, search, tallies
 from cxr_daemon.store.database import NOW, Database, Transaction, unindexed
 from cxr_daemon.store.opening import rollback_folders, upgrade_copies
 from cxr_daemon.store.outbox import UNSENT
@@ -55,6 +55,7 @@ def expire(database: Database, spool: Spool, retention: Retention) -> dict[str, 
     database.change(rejections.delete().where(rejections.c.received_at < ignored_cutoff))
     database.change(audit.delete().where(audit.c.at < now - retention.audit_days * DAY))
     database.change(sessions.delete().where(sessions.c.expires_at < NOW))
+    erasures.expire(database)
     _drop_copies(spool, before=time.time() - min(retention.upgrade_copy_days, retention.result_days) * DAY)
     return counts
 
@@ -77,6 +78,7 @@ def erase_patient(database: Database, spool: Spool, patient_id: str, issuer: str
     theirs = patients.c.id.in_(records) | patients.c.merged_into.in_(records)
     their_studies = sa.select(studies.c.id).join(orders).where(orders.c.patient.in_(records))
     audit_trail.forget_searches(database, search.terms_of_patient(database, patient_id, their_studies))
+    erasures.remember(database, images.c.study_id.in_(their_studies))
     # A capture of their picture may also be among the messages of a study that a correction took the image from.
     _drop_files(database, spool, images.c.study_id.in_(their_studies))
     count = _drop_images(database, spool, images.c.study_id.in_(their_studies))
@@ -85,6 +87,7 @@ def erase_patient(database: Database, spool: Spool, patient_id: str, issuer: str
     unfiled = images.c.study_id.is_(None) & images.c.patient_id.in_(their_ids)
     if issuer is not None:
         unfiled &= _issuer_in_header().in_([issuer, ""])
+    erasures.remember(database, unfiled)
     count += _drop_images(database, spool, unfiled)
 
     with database.write() as transaction:

@@ -57,9 +57,16 @@ def summarise(visitor: Visitor, entries: Sequence[Entry]) -> list[Summary]:
         is_hidden = visitor.is_blind and verdict.score is not None and not has_judged
         film, prior = earlier.get(entry.study.id), None
         if film and not visitor.is_blind:
-            prior = as_prior(film)
+            prior = _what_it_showed(film, entry.image)
         summaries.append(Summary(entry, verdict, given, film, prior, is_hidden))
     return summaries
+
+
+def _what_it_showed(film: Image, current: Image) -> Prior:
+    """Say what a previous frontal showed, as the RIS was told if it was. The film may have a newer result since."""
+    if current.prior and current.prior.image_id == film.id:
+        return current.prior
+    return as_prior(film)
 
 
 def summary_of(visitor: Visitor, study_id: int) -> Summary | None:

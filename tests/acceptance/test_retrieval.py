@@ -63,7 +63,8 @@ def test_without_c_get_catch_up_has_the_archive_send_to_the_listener(new_site, r
         assert until(lambda: accessions(ris)) == [missed.AccessionNumber]
 
 
-def test_a_flag_goes_first_and_then_gains_its_prior(new_site, ris, tmp_path):
+def test_a_flag_goes_first_and_then_gains_its_prior(new_site, ris, tmp_path, postgres):
+    """This runs on PostgreSQL, as the demo has a prior on SQLite."""
     patient = {"PatientID": "P1", "PatientBirthDate": "19600101"}
     today, prior = taken(0, **patient), taken(24 * 90, **patient)
     not_priors = [
@@ -74,7 +75,8 @@ def test_a_flag_goes_first_and_then_gains_its_prior(new_site, ris, tmp_path):
     ]
     with orthanc_archive(tmp_path / "orthanc") as pacs:
         upload(pacs, today, prior, *not_priors)
-        site = new_site(destinations=[mllp(ris.port)], archive=pacs.sections["move"] | {"catch_up": False}).start()
+        archive = pacs.sections["move"] | {"catch_up": False}
+        site = new_site(destinations=[mllp(ris.port)], archive=archive, database_url=postgres.new_database()).start()
         assert site.send(today) == 0
         until(lambda: site.events("prior_attached"))
         site.settled()
