@@ -11,7 +11,7 @@ from cxr_daemon.config.settings import Config
 from cxr_daemon.errors import ConfigError, StoreError
 from cxr_daemon.store import copying, restoring
 from cxr_daemon.store.database import SQLITE_FILE, Database
-from cxr_daemon.store.opening import exclusive, make_empty_folder, make_folder, migrate, open_store
+from cxr_daemon.store.opening import exclusive, hold_store, make_empty_folder, make_folder, migrate, open_store
 from cxr_daemon.store.removal import spooled_files
 from cxr_daemon.store.spool import Spool, sync
 
@@ -46,7 +46,7 @@ class Restored:
 def restore(config: Config, folder: Path, send_backlog: bool = False, allow_missing: bool = False) -> Restored:
     """Fill an empty site from a backup. What was unsent at the backup is held, unless `send_backlog` is set."""
     copying.check_integrity(folder / SQLITE_FILE)
-    with exclusive(config), open_store(config, is_held=True) as (database, spool), _as_store_error(config.data_dir):
+    with hold_store(config) as (database, spool), _as_store_error(config.data_dir):
         if not copying.is_empty(database):
             raise StoreError(
                 f"this site holds data; move {config.data_dir} aside, or use an empty database, and restore again"

@@ -46,8 +46,12 @@ def site(path: Path, create: bool = False) -> Iterator[tuple["Config", "Database
     from cxr_daemon.store.opening import open_store
 
     config = site_config(path)
-    with open_store(config, create) as (database, spool):
+    with open_store(config, create, on_progress=_report_migration) as (database, spool):
         yield config, database, spool
+
+
+def _report_migration(progress: str) -> None:
+    print(f"Migration: {progress}", file=sys.stderr)
 
 
 def audit(database: "Database", action: str, detail: str = "") -> None:

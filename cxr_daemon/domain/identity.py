@@ -9,6 +9,8 @@ from typing import Self
 
 def words(text: str) -> list[str]:
     """Split a text into words without case or accents, for matching."""
+    if text.isascii():
+        return re.findall(r"[a-z0-9]+", text.lower())
     plain = "".join(char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char))
     return re.findall(r"[^\W_]+", plain.casefold())
 

@@ -57,7 +57,7 @@ def is_match(ways: Collection[tuple[str, ...]], among: Collection[str]) -> bool:
 
 def _plain_words(text: str) -> list[str]:
     if text.isascii():
-        return re.findall(r"[a-z0-9]+", text.lower())[:_MAX_PARTS]
+        return words(text)[:_MAX_PARTS]
     return " ".join(words(text)).translate(_PLAIN_LETTERS).split()[:_MAX_PARTS]
 
 

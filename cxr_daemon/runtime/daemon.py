@@ -26,10 +26,11 @@ from cxr_daemon.pipeline.models import Models, live_bundle, load_models
 from cxr_daemon.pipeline.warm_up import warm_up
 from cxr_daemon.pipeline.worker import Worker
 from cxr_daemon.retrieval.background import ArchiveWork
+from cxr_daemon.runtime import systemd
 from cxr_daemon.runtime.threads import WatchedThreads
 from cxr_daemon.store import threshold_bundle, thresholds
 from cxr_daemon.store.leases import RENEW_EVERY, Leases
-from cxr_daemon.store.opening import exclusive, open_store
+from cxr_daemon.store.opening import hold_store
 from cxr_daemon.workflow.messenger import Messenger
 
 if TYPE_CHECKING:
@@ -52,6 +53,13 @@ FIXED_AT_START = (
 )
 DRAIN = 10.0
 """The longest wait for each of the listener, the workers and the dispatchers. What is left stays queued."""
+MIGRATION_STEP = 15 * 60
+"""The seconds that systemd is asked to allow for each step of a migration."""
+
+
+def _report_migration(progress: str) -> None:
+    log.info("migration", progress=progress)
+    systemd.notify(f"STATUS=Migration: {progress}", f"EXTEND_TIMEOUT_USEC={MIGRATION_STEP * 10**6}")
 
 
 def _setting(config: Config, key: str) -> object:
@@ -120,8 +128,7 @@ class Daemon:
 
     def _open(self, stack: contextlib.ExitStack) -> None:
         config = self.config
-        stack.enter_context(exclusive(config))
-        self._database, self._spool = stack.enter_context(open_store(config, is_held=True))
+        self._database, self._spool = stack.enter_context(hold_store(config, _report_migration))
         ports = f"{config.listener.host}:{config.listener.port}:{config.web and config.web.port}"
         self._leases = Leases(self._database, f"{socket.gethostname()} {ports} {','.join(config.roles)}")
         if "listen" in config.roles:

@@ -5,7 +5,7 @@ import fcntl
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -19,9 +19,18 @@ MIGRATIONS = Path(__file__).parent / "migrations"
 ROLLBACK_PREFIX = "rolled-back-"
 _MIGRATION_LOCK = 0x43585244
 
+OnProgress = Callable[[str], None]
+"""Is told in a few words what a migration does, at its start, before each of its steps and at its end."""
+
+
+def _silent(_progress: str) -> None:
+    pass
+
 
 @contextlib.contextmanager
-def open_store(config: Config, create: bool = True, is_held: bool = False) -> Iterator[tuple[Database, Spool]]:
+def open_store(
+    config: Config, create: bool = True, is_held: bool = False, on_progress: OnProgress = _silent
+) -> Iterator[tuple[Database, Spool]]:
     """Open the database, migrated to this release's format, and the spool.
 
     `is_held` says that the caller itself holds the site, by `exclusive`.
@@ -37,8 +46,23 @@ def open_store(config: Config, create: bool = True, is_held: bool = False) -> It
     with contextlib.closing(Database.of(config)) as database:
         if not is_held:
             _refuse_to_migrate_under_a_daemon(database, config)
-        migrate(database, config.data_dir / "backups")
+        migrate(database, config.data_dir / "backups", on_progress=on_progress)
         yield database, spool
+
+
+@contextlib.contextmanager
+def hold_store(config: Config, on_progress: OnProgress = _silent) -> Iterator[tuple[Database, Spool]]:
+    """Open the store and hold its folder, as a daemon does.
+
+    Hosts on PostgreSQL share that hold, so each takes it only after the migration. One that finds the folder held
+    before then knows that the earlier release still runs.
+    """
+    if config.database_url:
+        with open_store(config, on_progress=on_progress) as store, exclusive(config):
+            yield store
+    else:
+        with exclusive(config), open_store(config, is_held=True, on_progress=on_progress) as store:
+            yield store
 
 
 def upgrade_copies(data_dir: Path) -> list[Path]:
@@ -93,12 +117,14 @@ def exclusive(config: Config) -> Iterator[None]:
         yield
 
 
-def migrate(database: Database, backups: Path, migrations: Path = MIGRATIONS) -> None:
+def migrate(
+    database: Database, backups: Path, migrations: Path = MIGRATIONS, on_progress: OnProgress = _silent
+) -> None:
     """Refuse a newer format untouched; back up an older one, then bring it up to date."""
     known = known_formats(migrations)
     with database.read() as connection:
         if _revision(connection, known) != known[-1]:
-            _upgrade(database, backups, migrations, known)
+            _upgrade(database, backups, migrations, on_progress)
             if database.is_sqlite:  # The log has grown larger than the database.
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
         if database.is_sqlite:
@@ -121,11 +147,13 @@ def format_of(database: Database) -> str | None:
         return _revision(connection, known_formats(MIGRATIONS))
 
 
-def run_migrations(connection: sa.Connection, revision: str, migrations: Path = MIGRATIONS) -> None:
+def run_migrations(
+    connection: sa.Connection, revision: str, migrations: Path = MIGRATIONS, on_progress: OnProgress = _silent
+) -> None:
     import alembic.command
     import alembic.config
 
-    settings = alembic.config.Config(attributes={"connection": connection})
+    settings = alembic.config.Config(attributes={"connection": connection, "on_progress": on_progress})
     settings.set_main_option("script_location", str(migrations).replace("%", "%%"))
     alembic.command.upgrade(settings, revision)
 
@@ -136,31 +164,44 @@ def known_formats(migrations: Path) -> list[str]:
 
 def _refuse_to_migrate_under_a_daemon(database: Database, config: Config) -> None:
     """A daemon of the earlier release could not use the new format, and would refuse every image."""
-    if format_of(database) not in (None, known_formats(MIGRATIONS)[-1]) and is_served(config):
+    # The format is read again, since the holder may be a host of this release that has just migrated.
+    if _is_outdated(database) and is_served(config) and _is_outdated(database):
         raise StoreError(
-            "a daemon is using the database in an earlier release's format. Restart that daemon with this release; "
-            "if you have, wait until it has migrated the database"
+            "a daemon is using the database in an earlier release's format: stop it, on every host, and start it with "
+            "this release. If you have, wait until it has migrated the database"
         )
 
 
-def _upgrade(database: Database, backups: Path, migrations: Path, known: list[str]) -> None:
-    from cxr_daemon.store.copying import snapshot
+def _is_outdated(database: Database) -> bool:
+    return format_of(database) not in (None, known_formats(MIGRATIONS)[-1])
 
+
+def _upgrade(database: Database, backups: Path, migrations: Path, on_progress: OnProgress) -> None:
+    known, began = known_formats(migrations), time.monotonic()
     with database.write() as connection:
         if not database.is_sqlite:
             connection.exec_driver_sql("SET LOCAL lock_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0")
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-        if (revision := _revision(connection, known)) == known[-1]:
-            return  # another host got there first
-        if revision:
-            make_folder(backups)
-            try:
-                snapshot(database, backups / f"format-{revision}-{time.strftime('%Y%m%d-%H%M%S')}.sqlite")
-            except (OSError, sqlite3.Error) as error:
-                raise StoreError(
-                    f"cannot back the database up to {backups}, so it was not migrated: {error}"
-                ) from error
-        run_migrations(connection, "head", migrations)
+        revision = _revision(connection, known)
+        if revision == known[-1]:  # Another host got there first.
+            return
+        if revision is None:  # A new database only gets its tables.
+            run_migrations(connection, "head", migrations)
+            return
+        on_progress(f"copying the database in format {revision} to {backups}")
+        _keep_copy(database, backups, revision)
+        run_migrations(connection, "head", migrations, on_progress)
+    on_progress(f"done in {time.monotonic() - began:.0f} s; the database is in format {known[-1]}")
+
+
+def _keep_copy(database: Database, backups: Path, revision: str) -> None:
+    from cxr_daemon.store.copying import snapshot
+
+    make_folder(backups)
+    try:
+        snapshot(database, backups / f"format-{revision}-{time.strftime('%Y%m%d-%H%M%S')}.sqlite")
+    except (OSError, sqlite3.Error) as error:
+        raise StoreError(f"cannot back the database up to {backups}, so it was not migrated: {error}") from error
 
 
 def _revision(connection: sa.Connection, known: list[str]) -> str | None:

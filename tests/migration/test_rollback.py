@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import socket
 import sqlite3
 import sys
 import time
+import uuid
 from pathlib import Path
 
 import pytest
@@ -115,12 +117,31 @@ def test_what_a_rollback_sets_aside_does_not_stay(old_site, way):
 def test_a_command_does_not_migrate_under_the_earlier_releases_daemon(old_site, tmp_path):
     before = rows_of(old_site.config)
     with exclusive(old_site.config):
-        with pytest.raises(StoreError, match="Restart that daemon"):
+        with pytest.raises(StoreError, match="start it with this release"):
             back_up(old_site.config, tmp_path / "backup")
         assert rows_of(old_site.config) == before
         with open_store(old_site.config, is_held=True) as (database, _):
             assert opening.format_note(database) is None
         back_up(old_site.config, tmp_path / "backup")
+
+
+def test_a_daemon_migrates_only_once_the_earlier_releases_hosts_have_stopped(old_site, tmp_path):
+    old_site.configure(roles=["listen"], destinations=[])
+    before = rows_of(old_site.config)
+    with exclusive(old_site.config):  # This is how every release's daemon holds the data folder.
+        refused = old_site.cli("serve", check=False, timeout=20)
+    assert refused.returncode == 1 and "stop it" in refused.stderr
+    assert rows_of(old_site.config) == before
+
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(address := f"\0{uuid.uuid4().hex}")
+        try:
+            old_site.start(env={"NOTIFY_SOCKET": f"@{address[1:]}"})
+        finally:
+            old_site.stop()
+        assert b"EXTEND_TIMEOUT_USEC=" in manager.recv(999)
+    first, *steps, last = (event["progress"] for event in old_site.events("migration"))
+    assert ("format 0001" in first, len(steps), last.startswith("done")) == (True, 8, True)
 
 
 def test_a_bundle_that_the_earlier_release_cannot_read_stops_the_rollback(tmp_path):

@@ -4,11 +4,12 @@ Rows are copied by whole-table statements. Only the search terms and the audit t
 """
 
 import itertools
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import sqlalchemy as sa
-from alembic import op
+from alembic import context, op
 
 from cxr_daemon.domain.audit import subjects
 from cxr_daemon.domain.identity import words
@@ -61,6 +62,9 @@ SPARSE_INDEXES = {
     "images_by_file": ("images", "file"),
     "images_by_digest": ("images", "digest"),
 }
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9^]{0,64}")
+_PLAIN_NUMBER = re.compile(r"[A-Za-z]{0,32}[1-9][0-9]{0,31}")
+"""A name or a number like these has no other terms than its words."""
 
 
 def upgrade() -> None:
@@ -68,15 +72,31 @@ def upgrade() -> None:
     for name in REBUILT:
         op.rename_table(name, f"old_{name}")
     _create_tables()
-    _copy_patients_and_orders()
-    _copy_images()
-    _copy_messages()
-    _mark_withdrawals()
+    steps = {
+        "grouping studies by patient and order": _copy_patients_and_orders,
+        "copying images and results": _copy_images,
+        "copying messages": _copy_messages,
+        "finding withdrawals": _mark_withdrawals,
+        "adding search terms": _renew_search_terms,
+        "indexing the audit trail": _index_audit_trail,
+        "removing the old tables": _drop_old_tables,
+        "making indexes": _create_indexes,
+    }
+    for number, (doing, step) in enumerate(steps.items(), start=1):
+        context.config.attributes["on_progress"](f"step {number} of {len(steps)}: {doing}")
+        step()
+
+
+def _drop_old_tables() -> None:
     _keep_counting()
-    _renew_search_terms()
-    _index_audit_trail()
     for name in REBUILT:
         op.drop_table(f"old_{name}")
+    # SQLite before 3.35 cannot drop a column, so the one that is no longer needed takes a new one's part.
+    op.execute("ALTER TABLE studies RENAME COLUMN announced TO findings")
+    op.execute("UPDATE studies SET findings = NULL")
+
+
+def _create_indexes() -> None:
     for name, (table, *columns) in INDEXES.items():
         op.create_index(name, table, columns)
     for name, (table, column) in SPARSE_INDEXES.items():
@@ -87,9 +107,6 @@ def upgrade() -> None:
         "studies_urgent", "studies", ["is_read", "rank_at", "id"], sqlite_where=urgent, postgresql_where=urgent
     )
     op.create_index("opinions_by_result", "opinions", ["result_id", "user_name"], unique=True)
-    # SQLite before 3.35 cannot drop a column, so the one that is no longer needed takes a new one's part.
-    op.execute("ALTER TABLE studies RENAME COLUMN announced TO findings")
-    op.execute("UPDATE studies SET findings = NULL")
 
 
 def _is_sqlite() -> bool:
@@ -415,21 +432,43 @@ def _renew_search_terms() -> None:
     select = "SELECT studies.id, patient_name, patient_id, accession FROM studies JOIN orders ON orders.id = order_id"
     for rows in _batches(select, "studies.id"):
         added = []
-        for study_id, name, patient_id, accession in rows:
-            wanted = terms(name, patient_id, accession)
-            if study_id not in emptied:
-                wanted -= set(words(f"{name} {patient_id} {accession}"))
-            added += [{"term": term, "study_id": study_id} for term in wanted]
-        if added:
-            insert = "INSERT INTO search_terms (term, study_id) VALUES (:term, :study_id) ON CONFLICT DO NOTHING"
-            op.get_bind().execute(sa.text(insert), added)
+        for study_id, name, *numbers in rows:
+            if study_id in emptied:
+                wanted = terms(name, *numbers)
+            else:
+                wanted = _further_terms(name, numbers)
+            added += [(term, study_id) for term in wanted]
+        _insert("search_terms (term, study_id)", added)
+
+
+def _further_terms(name: str, numbers: list[str]) -> set[str]:
+    """Return the terms beyond the words that format 0001 has indexed. Most names and numbers have none."""
+    if _PLAIN_NAME.fullmatch(name):
+        found = terms("", *itertools.filterfalse(_PLAIN_NUMBER.fullmatch, numbers))
+    else:
+        found = terms(name, *numbers)
+    return found - set(words(" ".join([name, *numbers])))
 
 
 def _index_audit_trail() -> None:
-    insert = sa.text("INSERT INTO audit_subjects (kind, number, audit_id) VALUES (:kind, :number, :entry)")
-    for rows in _batches("SELECT id, detail FROM audit", "id"):
-        if added := [{"entry": row.id, **subject._asdict()} for row in rows for subject in subjects(row.detail)]:
-            op.get_bind().execute(insert, added)
+    """Record what each entry names. The commonest detail, such as `study 3`, needs no parsing."""
+    number = "substr(detail, 7)"
+    is_simple = f"substr(detail, 1, 6) = 'study ' AND length({number}) BETWEEN 1 AND 18"
+    is_simple += f" AND ltrim({number}, '0123456789') = ''"
+    table = "audit_subjects (kind, number, audit_id)"
+    op.execute(f"INSERT INTO {table} SELECT 'study', CAST({number} AS BIGINT), id FROM audit WHERE {is_simple}")
+    for rows in _batches(f"SELECT id, detail FROM (SELECT * FROM audit WHERE NOT ({is_simple})) AS rest", "id"):
+        _insert(table, [(kind.value, named, entry) for entry, detail in rows for kind, named in subjects(detail)])
+
+
+def _insert(table_and_columns: str, rows: Sequence[tuple[Any, ...]]) -> None:
+    """Hand rows straight to the driver, and pass over those that the table has."""
+    if not rows:
+        return
+    marks = ", ".join(["?" if _is_sqlite() else "%s"] * len(rows[0]))
+    op.get_bind().exec_driver_sql(
+        f"INSERT INTO {table_and_columns} VALUES ({marks}) ON CONFLICT DO NOTHING", list(rows)
+    )
 
 
 def _batches(select: str, key: str) -> Iterator[list[Any]]:
