@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from cxr_daemon.inference.manifest import UNSPECIFIED, Calibration, FindingSettings, Manifest
+from cxr_daemon.domain.verdict import UNSPECIFIED
+from cxr_daemon.inference.manifest import Calibration, FindingSettings, Manifest
 from cxr_daemon.inference.pixels import Array
 
 

@@ -1,10 +1,9 @@
 """A configured threshold holds only for the bundle that it was set for, since each bundle scores on its own scale."""
 
-import contextlib
-import logging
 from dataclasses import dataclass
 
 from cxr_daemon.config.settings import Config
+from cxr_daemon.domain.thresholds import Rule
 from cxr_daemon.errors import ConfigError, StoreError
 from cxr_daemon.inference import Bundle
 
@@ -41,26 +40,47 @@ def configured_threshold(config: Config, live: Bundle) -> ConfiguredThreshold:
     return ConfiguredThreshold(value, set_for or live.id, live)
 
 
-def for_command(config: Config, live: Bundle) -> float | None:
-    """Give the threshold that the daemon would use, and warn if that is not the configured one."""
-    warn = logging.getLogger(__name__).warning
+@dataclass(frozen=True)
+class SiteThresholds:
+    """What the site's daemon would apply to a bundle."""
+
+    threshold: float | None
+    """None if the bundle's own applies."""
+    rules: list[Rule]
+    warning: str | None
+
+
+def for_command(config: Config, live: Bundle) -> SiteThresholds:
+    """Read the thresholds for a command that needs no site, and so goes on without what it cannot look up."""
+    in_force = None
     try:
-        threshold = configured_threshold(config, live)
+        configured = configured_threshold(config, live)
+        in_force = configured.in_force
+        return SiteThresholds(in_force, _rules(config, live), configured.notice)
     except (StoreError, ConfigError) as error:
-        warn("model.threshold is left out, as the bundle that it was set for cannot be looked up: %s", error)
-        return None
-    if threshold.notice:
-        warn(threshold.notice)
-    return threshold.in_force
+        left_out = "The site's threshold rules are"
+        if in_force != config.model.threshold:
+            left_out = "model.threshold and the site's threshold rules are"
+        return SiteThresholds(in_force, [], f"{left_out} left out: {error}")
+
+
+def _rules(config: Config, live: Bundle) -> list[Rule]:
+    if not config.has_site:
+        return []
+    from cxr_daemon.store import opening, thresholds
+
+    with opening.open_untouched(config) as database:
+        if opening.format_note(database):  # It is empty, or in an older format, which has no rules.
+            return []
+        return thresholds.by_model(database).get(live.id, [])
 
 
 def _remembered(config: Config, value: float, live: Bundle) -> str | None:
-    from cxr_daemon.store import threshold_bundle
-    from cxr_daemon.store.database import Database
-    from cxr_daemon.store.opening import upgrade_copies
+    from cxr_daemon.store import opening, threshold_bundle
 
-    with contextlib.closing(Database.of(config)) as database:
-        set_for = threshold_bundle.set_for(database, value, was_upgraded=bool(upgrade_copies(config.data_dir)))
+    with opening.open_untouched(config) as database:
+        was_upgraded = bool(opening.upgrade_copies(config.data_dir))
+        set_for = threshold_bundle.set_for(database, value, was_upgraded)
     if set_for == threshold_bundle.EARLIER_BUNDLE and live.manifest.format < 3:
         return None  # The earlier release could serve this same bundle.
     return set_for

@@ -1,6 +1,7 @@
 """The daemon's screening, decoding and verdict, for files on disk."""
 
 import contextlib
+import logging
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -64,15 +65,17 @@ class FileAnalyser(contextlib.closing["FileAnalyser"]):
         The threshold rules of the configuration's site apply, each to the files whose `traits` it fits.
         """
         from cxr_daemon.pipeline.configured_threshold import for_command
-        from cxr_daemon.pipeline.models import live_bundle, load_models, site_rules
+        from cxr_daemon.pipeline.models import live_bundle, load_models
 
         self.decoders.set_limits(config.limits.max_pixels, config.limits.decode_timeout_s)
         bundle = live_bundle(config.model)
-        models = load_models(config.model.model_copy(update={"candidate": None}), bundle, for_command(config, bundle))
-        rules = site_rules(config, bundle.id)
+        site = for_command(config, bundle)
+        if site.warning:
+            logging.getLogger(__name__).warning(site.warning)
+        models = load_models(config.model.model_copy(update={"candidate": None}), bundle, site.threshold)
 
         def rule_of(path: Path, header: Header | None) -> Rule | None:
-            return rule_for(rules, traits(path, header))
+            return rule_for(site.rules, traits(path, header))
 
         with ThreadPoolExecutor(models.workers) as pool:
             running: deque[Future[Result]] = deque()

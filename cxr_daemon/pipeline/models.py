@@ -1,14 +1,11 @@
 """The analysers that a configuration asks for, and how many images they work on at once."""
 
-import logging
 import os
 from dataclasses import dataclass
 
 import cv2
 
-from cxr_daemon.config.settings import Config, Model
-from cxr_daemon.domain.thresholds import Rule
-from cxr_daemon.errors import ConfigError, StoreError
+from cxr_daemon.config.settings import Model
 from cxr_daemon.inference import DEFAULT_BUNDLE, Analyser, Bundle
 from cxr_daemon.inference.batching import BatchingEngine
 from cxr_daemon.inference.engine import Engine, open_engine
@@ -64,19 +61,6 @@ def load_models(settings: Model, bundle: Bundle, threshold: float | None = None)
 def configured_models(settings: Model) -> list[str]:
     """Return the id of the live bundle, and then that of the candidate if there is one."""
     return [Bundle.load(path).id for path in (settings.bundle or DEFAULT_BUNDLE, settings.candidate) if path]
-
-
-def site_rules(config: Config, model: str) -> list[Rule]:
-    """Read a bundle's threshold rules for a command that needs no site, and so must not make or migrate one."""
-    if not config.has_site:
-        return []
-    from cxr_daemon.store import thresholds
-
-    try:
-        return thresholds.without_opening(config).get(model, [])
-    except (StoreError, ConfigError) as error:
-        logging.getLogger(__name__).warning("The site's threshold rules are left out: %s", error)
-        return []
 
 
 def _local_engine(bundle: Bundle, settings: Model) -> Engine:

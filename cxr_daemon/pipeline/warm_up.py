@@ -8,8 +8,7 @@ from cxr_daemon import reporting
 from cxr_daemon.config.settings import Config
 from cxr_daemon.domain.findings import Finding, Region, Side, Zone
 from cxr_daemon.domain.records import Header, Report
-from cxr_daemon.domain.verdict import Outcome, Verdict
-from cxr_daemon.inference.manifest import UNSPECIFIED
+from cxr_daemon.domain.verdict import UNSPECIFIED, Outcome, Verdict
 from cxr_daemon.pipeline.models import Models
 
 

@@ -65,6 +65,11 @@ def hold_store(config: Config, on_progress: OnProgress = _silent) -> Iterator[tu
             yield store
 
 
+def open_untouched(config: Config) -> contextlib.AbstractContextManager[Database]:
+    """Open the database as it is, without making or migrating it."""
+    return contextlib.closing(Database.of(config))
+
+
 def upgrade_copies(data_dir: Path) -> list[Path]:
     """Return the copies of the database that migrations and the move to PostgreSQL have left, oldest first."""
     return sorted((data_dir / "backups").glob("*.sqlite"), key=lambda path: path.stat().st_mtime)

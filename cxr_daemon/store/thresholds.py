@@ -1,14 +1,11 @@
 """The threshold rules that an administrator has accepted, for each bundle, and the record of each change."""
 
-import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
-from cxr_daemon.config.settings import Config
 from cxr_daemon.domain.thresholds import Rule
 from cxr_daemon.store import accounts, facts
 from cxr_daemon.store.database import Database
-from cxr_daemon.store.opening import format_note
 
 _KIND, _IN_USE = "threshold_rules", "in_use"
 
@@ -16,14 +13,6 @@ _KIND, _IN_USE = "threshold_rules", "in_use"
 def by_model(database: Database) -> dict[str, list[Rule]]:
     stored = facts.of_kind(database, _KIND)
     return {model: [Rule(**rule) for rule in rules] for model, rules in stored.items() if rules}
-
-
-def without_opening(config: Config) -> dict[str, list[Rule]]:
-    """Read the rules from a database that may be empty, or in an older format, which has none."""
-    with contextlib.closing(Database.of(config)) as database:
-        if format_note(database):
-            return {}
-        return by_model(database)
 
 
 def note_models(database: Database, in_use: Mapping[str, str]) -> None:

@@ -8,6 +8,7 @@ import jinja2
 from fastapi.responses import HTMLResponse
 
 from cxr_daemon.domain.findings import CATALOGUE, FindingName
+from cxr_daemon.domain.verdict import UNSPECIFIED
 from cxr_daemon.reporting import wording
 from cxr_daemon.web import reasons
 
@@ -35,7 +36,7 @@ def reading_in_words(label: str, findings: Mapping[FindingName, bool]) -> str:
     present = ", ".join(entry.words for name, entry in CATALOGUE.items() if findings.get(name))
     if not present:
         return wording.CLASS_NAMES[label]
-    if label == wording.UNSPECIFIED:
+    if label == UNSPECIFIED:
         return present
     return f"{wording.CLASS_NAMES[label]}, with {present}"
 

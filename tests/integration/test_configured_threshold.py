@@ -10,7 +10,7 @@ import pytest
 from pydicom.data import get_testdata_file
 
 from cxr_daemon.inference import DEFAULT_BUNDLE, Bundle
-from cxr_daemon.pipeline.configured_threshold import configured_threshold
+from cxr_daemon.pipeline.configured_threshold import configured_threshold, for_command
 from cxr_daemon.store.database import SQLITE_FILE
 from cxr_daemon.store.opening import open_store
 from tests.support.bench import configuration
@@ -56,3 +56,11 @@ def test_a_threshold_from_before_the_upgrade_is_set_aside_until_its_bundle_is_na
         assert configured_threshold(config, SHIPPED).in_force is None
     confirmed = configuration(data_dir=str(tmp_path), model={"threshold": 0.4, "threshold_bundle": SHIPPED.id})
     assert configured_threshold(confirmed, SHIPPED).in_force == 0.4
+
+
+@pytest.mark.parametrize(("named", "expected"), [({}, None), ({"threshold_bundle": SHIPPED.id}, 0.4)])
+def test_a_command_goes_on_without_what_an_unreadable_database_holds(tmp_path, named, expected):
+    (tmp_path / SQLITE_FILE).write_text("not a database " * 99)
+    site = for_command(configuration(data_dir=str(tmp_path), model={"threshold": 0.4, **named}), SHIPPED)
+    assert (site.threshold, site.rules, "model.threshold" in site.warning) == (expected, [], expected is None)
+    assert "rules are left out: the database cannot be used" in site.warning

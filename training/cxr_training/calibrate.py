@@ -8,8 +8,9 @@ from scipy.special import log_expit, log_softmax
 from sklearn.metrics import roc_auc_score
 
 from cxr_daemon.domain.findings import FindingName
+from cxr_daemon.domain.verdict import UNSPECIFIED
 from cxr_daemon.inference import scoring
-from cxr_daemon.inference.manifest import UNSPECIFIED, Calibration, FindingSettings
+from cxr_daemon.inference.manifest import Calibration, FindingSettings
 from cxr_daemon.inference.pixels import Array
 from cxr_daemon.labels.case import Case
 from cxr_daemon.labels.measures import threshold_for

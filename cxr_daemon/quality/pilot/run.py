@@ -12,8 +12,9 @@ from cxr_daemon.domain.records import Header
 from cxr_daemon.domain.thresholds import Traits, traits_of
 from cxr_daemon.domain.verdict import Outcome
 from cxr_daemon.errors import StoreError
+from cxr_daemon.pipeline.configured_threshold import for_command
 from cxr_daemon.pipeline.files import FileAnalyser, Result
-from cxr_daemon.pipeline.models import configured_models, site_rules
+from cxr_daemon.pipeline.models import live_bundle
 from cxr_daemon.quality.past_images import of_any_age, review_link, save_for_review
 from cxr_daemon.quality.pilot.progress import Progress, ScoredStudy, digest, open_progress
 from cxr_daemon.quality.pilot.sources import Source
@@ -45,9 +46,9 @@ class Pilot:
         self.out = out
         self.progress = progress
         self.unused: list[Unused] = []
-        model = configured_models(config.model)[0]
-        settings = (site_rules(config, model), config.model.threshold, config.eligibility, config.limits)
-        self._settings = digest(model, repr(settings))
+        bundle = live_bundle(config.model)
+        settings = (for_command(config, bundle).rules, config.model.threshold, config.eligibility, config.limits)
+        self._settings = digest(bundle.id, repr(settings))
         self._entries: dict[Path, Entry] = {}
         """The entry of each file that has been fetched and is not yet scored."""
 

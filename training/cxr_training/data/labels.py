@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from cxr_daemon.domain.findings import FindingName
+from cxr_daemon.domain.verdict import NORMAL
 from cxr_daemon.errors import LabelError
-from cxr_daemon.inference.manifest import CLASSES, NORMAL
+from cxr_daemon.inference.manifest import CLASSES
 from cxr_daemon.inference.pixels import Array
 from cxr_daemon.labels.case import NOT_FRONTAL, Case
 from cxr_daemon.labels.reading import read_labelled

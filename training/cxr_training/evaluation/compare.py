@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from cxr_daemon.domain.verdict import NORMAL
 from cxr_daemon.inference import Analyser, Bundle
 from cxr_daemon.inference.engine import open_engine
-from cxr_daemon.inference.manifest import NORMAL
 from cxr_daemon.inference.pixels import Array
 from cxr_daemon.inference.scoring import log_odds, sigmoid
 from cxr_daemon.labels import measures

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from cxr_daemon.domain.findings import FindingName
+from cxr_daemon.domain.verdict import UNSPECIFIED
 from cxr_daemon.inference import Analyser
-from cxr_daemon.inference.manifest import UNSPECIFIED
 from cxr_daemon.labels.case import Case
 from cxr_daemon.labels.measures import Estimate, auc, rates
 from cxr_training.errors import TrainingError

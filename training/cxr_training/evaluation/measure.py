@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cxr_daemon.domain.verdict import Outcome, Verdict
+from cxr_daemon.domain.verdict import NORMAL, Outcome, Verdict
 from cxr_daemon.inference import Analyser, Bundle, scoring
-from cxr_daemon.inference.manifest import NORMAL
 from cxr_daemon.inference.pixels import Array, prepare
 from cxr_daemon.labels.case import NOT_FRONTAL, Case
 from cxr_daemon.labels.measures import Estimate, auc, share

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cxr_daemon.inference.manifest import NORMAL
+from cxr_daemon.domain.verdict import NORMAL
 from cxr_daemon.inference.pixels import Array
 from cxr_daemon.inference.scoring import softmax
 from cxr_daemon.labels.case import Case

@@ -8,8 +8,8 @@ import numpy as np
 from keras import layers, ops
 from sklearn.metrics import roc_auc_score
 
+from cxr_daemon.domain.verdict import NORMAL
 from cxr_daemon.inference.keras_runtime import read_network
-from cxr_daemon.inference.manifest import NORMAL
 from cxr_daemon.inference.pixels import Array
 from cxr_daemon.labels.case import Case
 from cxr_training.loop import Task, cosine_adam, predict

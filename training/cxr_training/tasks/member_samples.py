@@ -7,9 +7,8 @@ import numpy as np
 from numpy.random import Generator
 
 from cxr_daemon.domain.findings import FindingName
-from cxr_daemon.domain.verdict import Picture
+from cxr_daemon.domain.verdict import NORMAL, Picture
 from cxr_daemon.inference.engine import as_input
-from cxr_daemon.inference.manifest import NORMAL
 from cxr_daemon.inference.pixels import SIDE, Array, Box, squeeze
 from cxr_daemon.inference.views import frame, render
 from cxr_daemon.labels.case import Case

@@ -6,8 +6,9 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
+from cxr_daemon.domain.verdict import NORMAL
 from cxr_daemon.inference.engine import as_input
-from cxr_daemon.inference.manifest import CHECK_CLASSES, NORMAL, View
+from cxr_daemon.inference.manifest import CHECK_CLASSES, View
 from cxr_daemon.inference.pixels import SIDE, WHOLE, Array, squeeze
 from cxr_daemon.inference.views import cut, render
 from cxr_daemon.labels.case import NOT_FRONTAL, Case

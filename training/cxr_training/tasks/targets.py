@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from cxr_daemon.domain.findings import FindingName
-from cxr_daemon.inference.manifest import NORMAL
+from cxr_daemon.domain.verdict import NORMAL
 from cxr_daemon.inference.pixels import Array, Box
 from cxr_daemon.inference.views import cut
 from cxr_daemon.labels.case import Case
