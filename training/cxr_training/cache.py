@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,11 @@ from cxr_daemon.inference.pixels import Array
 
 
 def cached(key: object, make: Callable[[], Array]) -> Array:
-    """`make()`, mapped from disk. The text of `key` must hold all that the result depends on."""
+    """Return what `make` gives, mapped from disk.
+
+    The text of `key` must hold all that the result depends on, but for the release, whose code prepares the pixels.
+    """
+    key = (version("cxr-daemon"), key)
     folder = Path(os.environ.get("CXR_TRAIN_CACHE", "runs/cache"))
     path = folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}.npy"
     if not path.exists():

@@ -96,11 +96,14 @@ def naming_thresholds(
     healthy = truth == len(classes) - 1
     naming: dict[str, float] = {}
     for index, name in enumerate(classes[:-1]):
-        for step in _NAMING_STEPS if name != UNSPECIFIED else ():
+        if name == UNSPECIFIED:
+            continue
+        for step in _NAMING_STEPS:
             named = scoring.unanimous(logits, index) & (by_class[:, index] >= step)
             precise = named.sum() >= _NAMING_CASES and (truth[named] == index).mean() >= _NAMING_PRECISION
             if precise and _worst_share(named[healthy], sources[healthy]) <= _HEALTHY_NAMED:
-                naming.setdefault(name, step)
+                naming[name] = step
+                break
     return naming
 
 

@@ -57,6 +57,8 @@ def check(data: Data) -> None:
     cases = _read(data)
     for case in progress(cases, "Reading images"):
         picture_of(case)
+        if case.lung_mask:
+            picture_of(case, case.lung_mask)
     counts = Counter((case.label, case.split) for case in cases)
     labels = sorted({case.label for case in cases})
     print(markdown([{"class": label, **{split: str(counts[label, split]) for split in SPLITS}} for label in labels]))

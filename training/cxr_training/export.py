@@ -70,13 +70,22 @@ def check_destination(out: Path) -> None:
 
 
 def _read_runs(folders: Sequence[Path]) -> dict[str, Run]:
-    runs = {_safe_name(folder.resolve().name): Run.read_finished(folder) for folder in folders}
-    if len(runs) < len(folders) or "scout" in runs or any(run.plan.recipe.family == "scout" for run in runs.values()):
-        raise TrainingError("each member needs a run folder with a name of its own; give the pixel check with --scout")
+    """Read the members' runs, by the names that they get in the bundle."""
+    runs = {_member_name(folder): Run.read_classifier(folder) for folder in folders}
+    if len(runs) < len(folders):
+        raise TrainingError("each member needs a run folder with a name of its own")
     if len({run.plan.classes for run in runs.values()}) > 1:
         listed = "; ".join(f"{name} has {', '.join(run.plan.classes)}" for name, run in runs.items())
         raise TrainingError(f"the members of an ensemble need the same classes: {listed}")
     return runs
+
+
+def _member_name(folder: Path) -> str:
+    """Name a member after its run folder, unless its files would overwrite others of the bundle."""
+    name = _safe_name(folder.resolve().name)
+    if name in ("scout", Path(MANIFEST).stem, Path(RUNS).stem):
+        return f"{name}-member"
+    return name
 
 
 def _safe_name(name: str) -> str:

@@ -11,12 +11,20 @@ from cxr_daemon.inference.manifest import CHECK_CLASSES, Network
 from cxr_daemon.labels.case import Case
 from cxr_training.backend import dtype_policy
 from cxr_training.data.labels import classes_in, require_both
-from cxr_training.data.protocols import by_protocol, without_sources
+from cxr_training.data.protocols import by_protocol, require_sources, without_sources
 from cxr_training.errors import TrainingError
 from cxr_training.loop import Task, drop_checkpoints, train
 from cxr_training.nets.files import write_network
 from cxr_training.progress import console
-from cxr_training.recipes import MemberRecipe, PaperRecipe, PixelCheckRecipe, Recipe, changed, fine_tuning
+from cxr_training.recipes import (
+    PUBLIC_SOURCE_WEIGHTS,
+    MemberRecipe,
+    PaperRecipe,
+    PixelCheckRecipe,
+    Recipe,
+    changed,
+    fine_tuning,
+)
 from cxr_training.runs import NETWORK, Plan, Run
 from cxr_training.stored import find_pixel_check
 from cxr_training.tasks.member import member_task
@@ -33,6 +41,9 @@ def fit(
     left_out: Sequence[str] = (),
     pixel_check: Path | None = None,
 ) -> None:
+    """Train a network by a recipe, or resume the run that is in the folder."""
+    if isinstance(recipe, MemberRecipe):
+        require_sources(cases, recipe.source_weights.keys() - PUBLIC_SOURCE_WEIGHTS.keys())
     cases = without_sources(cases, left_out)
     if isinstance(recipe, PaperRecipe):
         cases = by_protocol(cases, recipe.protocol)
@@ -73,6 +84,7 @@ def fine_tune(
             "start from the shipped bundle, or fit a recipe afresh"
         )
     recipe = changed(fine_tuning(member.view), changes)
+    require_sources(cases, recipe.source_weights)
     train_cases, val_cases = require_both(cases, "train"), require_both(cases, "val")
     for case in [*train_cases, *val_cases]:
         if case.label not in bundle.classes:
@@ -87,13 +99,8 @@ def fine_tune(
         data_digest=_digest(cases),
     )
     if run := _begin(folder, plan):
-        _finish(
-            member_task(
-                recipe, train_cases, val_cases, bundle.classes, find_pixel_check(bundle.path), bundle.path / member.name
-            ),
-            run,
-            folder,
-        )
+        pixel_check, start = find_pixel_check(bundle.path), bundle.path / member.name
+        _finish(member_task(recipe, train_cases, val_cases, bundle.classes, pixel_check, start), run, folder)
 
 
 def _begin(folder: Path, plan: Plan) -> Run | None:

@@ -71,7 +71,10 @@ def _checkpoint(folder: Path, epoch: int) -> Path:
 
 
 def _kept_epoch(task: Task, run: Run) -> int:
-    return 1 + int(np.argmin([each["val_loss"] for each in run.history])) if task.patience else len(run.history)
+    """Give the number of the best epoch for a task with patience, and otherwise of the last."""
+    if task.patience:
+        return 1 + int(np.argmin([each["val_loss"] for each in run.history]))
+    return len(run.history)
 
 
 def _stalled(task: Task, run: Run) -> bool:

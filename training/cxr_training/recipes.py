@@ -6,8 +6,12 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError, field_validator
 
-from cxr_daemon.inference.manifest import Probability, Record, View
+from cxr_daemon.domain.findings import FindingName
+from cxr_daemon.inference.manifest import CLASSES, Probability, Record, View
 from cxr_training.errors import TrainingError
+
+Weights = Literal["timm", "none"]
+"""Where a backbone starts: from ImageNet, or from random numbers."""
 
 
 class Schedule(Record):
@@ -15,13 +19,12 @@ class Schedule(Record):
     epochs: PositiveInt
     batch_size: int = Field(default=32, ge=2)
     learning_rate: PositiveFloat
-    weights: str = "timm"
-    """Where the backbone starts: "timm", "none", or for the papers' VGG19 and MobileNet "keras" or a Keras file."""
 
 
 class MemberRecipe(Schedule):
     """A member of the shipped kind of ensemble."""
 
+    weights: Weights = "timm"
     family: Literal["member"] = "member"
     frozen_stages: int = Field(default=2, ge=0, le=7)
     epoch_size: PositiveInt | None = None
@@ -45,15 +48,29 @@ class MemberRecipe(Schedule):
             raise ValueError("a member's size must be a multiple of 32")
         return view
 
+    @field_validator("label_weights")
+    @classmethod
+    def _known_labels(cls, weights: dict[str, float]) -> dict[str, float]:
+        known = (*CLASSES, *FindingName)
+        for name in weights:
+            if name not in known:
+                raise ValueError(f"{name!r} is no class or finding; those are {', '.join(known)}")
+        return weights
+
 
 class PixelCheckRecipe(Schedule):
     """The network that checks the pixels and finds the lungs."""
 
+    weights: Weights = "timm"
     family: Literal["scout"] = "scout"
     epoch_size: PositiveInt = 8000
 
 
 class PaperRecipe(Schedule):
+    """A model of one of the two papers."""
+
+    weights: str = "timm"
+    """One of `Weights`, or for VGG19 and MobileNet "keras" or a Keras file."""
     family: Literal["paper"] = "paper"
     protocol: Literal["three_class", "two_class"]
     backbone: Literal["nine_layer", "vgg16", "vgg19", "mobilenet", "inception_resnet_v2"]
@@ -64,6 +81,17 @@ class PaperRecipe(Schedule):
 
 Recipe = Annotated[MemberRecipe | PixelCheckRecipe | PaperRecipe, Field(discriminator="family")]
 R = TypeVar("R", bound=Schedule)
+
+PUBLIC_SOURCE_WEIGHTS: dict[str, float] = {
+    "nih": 1.1,
+    "nih-effusion": 0.8,
+    "rsna-recoloured": 0.6,
+    "tbx11k": 2,
+    "kermany": 0.25,
+    "bimcv": 0.25,
+    "covid-mixed": 0.5,
+}
+"""These are for the shipped model's data. Other data need not have these sources."""
 
 
 def _three_class(backbone: Any) -> PaperRecipe:
@@ -89,15 +117,7 @@ def _member(epochs: int, **view: Any) -> MemberRecipe:
         opacities=0.08,
         hearts=0.07,
         pasting=0.28,
-        source_weights={
-            "nih": 1.1,
-            "nih-effusion": 0.8,
-            "rsna-recoloured": 0.6,
-            "tbx11k": 2,
-            "kermany": 0.25,
-            "bimcv": 0.25,
-            "covid-mixed": 0.5,
-        },
+        source_weights=PUBLIC_SOURCE_WEIGHTS,
         label_weights={"normal": 1.6, "cardiomegaly": 1.5, "pneumothorax": 1.5},
     )
 

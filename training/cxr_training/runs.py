@@ -49,6 +49,14 @@ class Run(BaseModel):
         return run
 
     @classmethod
+    def read_classifier(cls, folder: Path) -> Self:
+        """Read a finished run whose network scores chests, which the pixel check does not."""
+        run = cls.read_finished(folder)
+        if run.plan.recipe.family == "scout":
+            raise TrainingError(f"{folder} is a run of the pixel check: give it with --scout")
+        return run
+
+    @classmethod
     def begin(cls, folder: Path, plan: Plan) -> Self:
         """A new run, or the one in the folder if it has the same plan."""
         folder.mkdir(parents=True, exist_ok=True)

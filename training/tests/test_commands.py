@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from importlib.resources import files
@@ -60,6 +61,9 @@ def test_help_imports_nothing_heavy():
         ("mobilenet", "epoch=1", "--set epoch: Extra inputs"),
         ("mobilenet", "view.size=big", "--set view.size: .*integer"),
         ("mobilenet", "view.size=200", "a multiple of 32"),
+        ("mobilenet", "weights=None", "--set weights: .*'timm' or 'none'"),
+        ("scout", "weights=mine.h5", "--set weights: .*'timm' or 'none'"),
+        ("mobilenet", "label_weights.efusion=2", "'efusion' is no class or finding"),
         ("mobilenet", "epochs", "write a setting and its value"),
     ],
 )
@@ -69,7 +73,7 @@ def test_a_wrong_recipe_or_setting_is_named(name, change, message):
 
 
 def test_an_interrupted_run_resumes_and_its_bundle_is_served(data, tmp_path, cxr_train, monkeypatch, capsys):
-    run, out = tmp_path / "run", tmp_path / "bundle"
+    run, out = tmp_path / "training", tmp_path / "bundle"  # A bundle has a training.json of its own.
     fit = ["fit", "two-class-vgg19", data, "--out", run, *SMALL, "--set=epochs=3", "--set=copies=1"]
     with monkeypatch.context() as patch:
         patch.setattr("cxr_training.loop._stalled", lambda _, run: run.history and sys.exit("power cut"))
@@ -89,7 +93,11 @@ def test_an_interrupted_run_resumes_and_its_bundle_is_served(data, tmp_path, cxr
 
     capsys.readouterr()
     assert cxr_train("papers", data, run) is None
-    assert "| run | 3 |" in capsys.readouterr().out
+    assert "| training | 3 |" in capsys.readouterr().out
+
+    namesake = shutil.copytree(run, tmp_path / "other" / run.name)
+    assert cxr_train("compare", data, run, namesake) is None
+    assert [line.split()[1] for line in capsys.readouterr().out.splitlines()[2:4]] == [str(run), str(namesake)]
 
 
 def test_a_site_fine_tunes_on_its_findings_and_boxes(data, tmp_path, cxr_train, capsys):
@@ -160,10 +168,10 @@ def test_the_report_holds_every_part_and_keeps_text_as_text(data, tmp_path, cxr_
     assert set(figures["lungs_test"]["all"]) == {"as it is", "lungs blacked out"}
 
 
-def test_an_unknown_source_is_not_left_out_silently(data, tmp_path, cxr_train):
-    assert "no image has the source 'clinc'" in cxr_train(
-        "fit", "mobilenet", data, "--out", tmp_path, "--leave-out=clinc"
-    )
+@pytest.mark.parametrize("option", ["--leave-out=clinc", "--set=source_weights.clinc=2"])
+def test_an_unknown_source_is_not_passed_over_silently(data, tmp_path, cxr_train, option):
+    fit = ["fit", "mobilenet", data, "--out", tmp_path, *SMALL, "--set=epochs=1", "--set=epoch_size=8"]
+    assert "no image has the source 'clinc'" in cxr_train(*fit, option)
 
 
 def test_imagenet_weights_load_from_hugging_face():

@@ -120,12 +120,15 @@ def test_no_patient_or_copy_crosses_a_split_in_any_row_order(tmp_path, seed):
     assert Counter(deals[0].values()) == pytest.approx({"train": 140, "val": 30, "test": 30}, abs=12)
 
 
-def test_dicom_files_are_split_by_their_patient_id(tmp_path):
+@pytest.mark.parametrize("has_preamble", [True, False])
+def test_dicom_files_are_split_by_their_patient_id(tmp_path, has_preamble):
     dataset = pydicom.dcmread(examples.get_path("ct"))
     (tmp_path / "normal").mkdir()
     for number in range(24):
         dataset.PatientID, dataset.InstanceNumber = f"P{number % 8}", number
-        dataset.save_as(tmp_path / "normal" / str(number))
+        dataset.save_as(path := tmp_path / "normal" / str(number))
+        if not has_preamble:
+            path.write_bytes(path.read_bytes()[132:])
     splits = {(int(case.path.name) % 8, case.split) for case in read_cases(tmp_path)}
     assert len(splits) == 8
     assert {split for _, split in splits} == {"train", "val", "test"}

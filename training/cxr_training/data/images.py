@@ -1,7 +1,6 @@
 """Cases' pixels, by the daemon's own path."""
 
 from collections.abc import Sequence
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +35,7 @@ def prepared(cases: Sequence[Case]) -> Array:
         return np.fromiter(((*prepare(picture), min(picture.shape)) for picture in pictures), record, len(cases))
 
     stamps = [(str(case.path.resolve()), (stat := case.path.stat()).st_size, stat.st_mtime_ns) for case in cases]
-    return cached(("prepared", SIDE, version("cxr-daemon"), stamps), read)
+    return cached(("prepared", SIDE, stamps), read)
 
 
 def prepared_mask(case: Case) -> Array:

@@ -1,6 +1,6 @@
 """Other ways to divide the same cases: a paper's protocol, or with whole sources left out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from cxr_daemon.errors import LabelError
@@ -18,11 +18,16 @@ def by_protocol(cases: Sequence[Case], protocol: str) -> list[Case]:
     return [replace(case, split=read_split(case.columns.get(column, case.split), case.origin)) for case in kept]
 
 
-def without_sources(cases: Sequence[Case], sources: Sequence[str]) -> list[Case]:
+def require_sources(cases: Sequence[Case], sources: Iterable[str]) -> None:
+    """Refuse a source that no case has, since it is probably misspelt."""
     known = sorted({case.source for case in cases} - {""})
     for source in sources:
         if source not in known:
             raise LabelError(f"no image has the source {source!r}; the sources are: {', '.join(known) or 'none'}")
+
+
+def without_sources(cases: Sequence[Case], sources: Sequence[str]) -> list[Case]:
+    require_sources(cases, sources)
     return [case for case in cases if case.source not in sources]
 
 

@@ -3,12 +3,12 @@
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-import pydicom
-from pydicom.misc import is_dicom
 from scipy.cluster.hierarchy import DisjointSet
 
-from cxr_daemon.errors import LabelError
+from cxr_daemon.errors import LabelError, UnusableImage
+from cxr_daemon.imaging.dicomfile import is_raster, read_header
 from cxr_daemon.inference.bundle import sha256
+from cxr_daemon.intake.header import text_of
 from cxr_daemon.labels.case import Case
 
 _SHARES = {"train": 0.7, "val": 0.15, "test": 0.15}
@@ -63,9 +63,11 @@ def _groups(cases: list[Case]) -> list[list[Case]]:
 
 
 def _dicom_patient(case: Case) -> str:
-    if not is_dicom(case.path):
+    """Read the Patient ID as the daemon does. A file that it cannot read is named when its picture is needed."""
+    if is_raster(case.path):
         return ""
     try:
-        return str(pydicom.dcmread(case.path, specific_tags=["PatientID"]).get("PatientID", ""))
-    except Exception as error:  # pydicom raises many kinds on a damaged header
-        raise LabelError(f"{case.origin}: cannot read the DICOM header of {case.path}: {error}") from error
+        with case.path.open("rb") as file:
+            return text_of(read_header(file)[0], "PatientID")
+    except UnusableImage:
+        return ""

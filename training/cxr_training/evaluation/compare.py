@@ -25,16 +25,19 @@ _ENOUGH = 10
 
 def compare(folders: Sequence[Path], pixel_check: Stored, cases: Sequence[Case]) -> list[dict[str, str]]:
     """Give a row for each run, and one for their ensemble. The test and external splits stay untouched."""
-    left_out = {frozenset(Run.read_finished(folder).plan.left_out) for folder in folders}
+    left_out = {frozenset(Run.read_classifier(folder).plan.left_out) for folder in folders}
     if len(left_out) > 1:
         raise TrainingError("these runs left out different sources, so their figures cannot be compared")
     sources = sorted(left_out.pop())
     val = require_both(without_sources(cases, sources), "val")
     unseen = [case for case in chests(cases, "train", "val") if case.source in sources]
+    names = [folder.name for folder in folders]
+    if len(set(names)) < len(names):
+        names = list(map(str, folders))
     odds = {}
-    for folder in folders:
+    for name, folder in zip(names, folders, strict=True):
         outputs = ensemble_outputs([of_run(folder, "run")], pixel_check, [*val, *unseen])
-        odds[folder.name] = log_odds(outputs["run/logits"])
+        odds[name] = log_odds(outputs["run/logits"])
     if len(odds) > 1:
         odds["ensemble of these"] = np.mean(list(odds.values()), axis=0)
     return [{"run": name, **_figures(val, unseen, sigmoid(values))} for name, values in odds.items()]

@@ -24,7 +24,7 @@ def paper_figures(folder: Path, cases: Sequence[Case]) -> dict[str, str]:
     run = Run.read_finished(folder)
     classes = run.plan.classes
     test = [case for case in as_trained(cases, run.plan) if case.split == "test" and case.label in classes]
-    if run.plan.recipe.family != "paper" or not any(case.label == "covid19" == classes[_COVID] for case in test):
+    if run.plan.recipe.family != "paper" or not any(case.label == "covid19" for case in test):
         raise TrainingError(f"{folder} must be a run of a paper's recipe, with COVID-19 in its train and test splits")
     truth, by_class = np.array([classes.index(case.label) for case in test]), _probabilities(folder, test)
     covid, called = truth == _COVID, by_class.argmax(axis=1) == _COVID

@@ -104,11 +104,10 @@ def _branches(x: Tensor, name: str, branches: list[list[Unit]], halve: bool = Fa
         y = x
         for index, unit in enumerate(units):
             unit_name = f"{name}-branch{number}" + (f"-{index}" if len(units) > 1 else "")
-            y = (
-                _unit(y, unit_name, unit, "valid", 2)
-                if halve and index == len(units) - 1
-                else _unit(y, unit_name, unit)
-            )
+            if halve and index == len(units) - 1:
+                y = _unit(y, unit_name, unit, "valid", 2)
+            else:
+                y = _unit(y, unit_name, unit)
         outputs.append(y)
     return outputs
 

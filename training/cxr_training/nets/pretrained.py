@@ -27,7 +27,9 @@ def load_timm(backbone: keras.Model, name: str) -> None:
     """Fill every layer of the backbone, except those named as grown."""
     with safe_open(download(name), "np") as tensors:
         for layer in backbone.layers:
-            for weight in layer.weights if not layer.name.startswith("grown") else ():
+            if layer.name.startswith("grown"):
+                continue
+            for weight in layer.weights:
                 tensor = tensors.get_tensor(f"{layer.name.replace('-', '.')}.{_TORCH_NAMES[weight.name]}")
                 weight.assign(_kernel(tensor, layer) if tensor.ndim == 4 else tensor)
 

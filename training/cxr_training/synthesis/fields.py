@@ -7,6 +7,9 @@ from numpy.random import Generator
 from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.inference.pixels import SIDE, Array
 
+ROWS, COLUMNS = np.indices((SIDE, SIDE), np.float32)
+"""Each pixel's own coordinates."""
+
 
 def field(rng: Generator, cells: int) -> Array:
     """Noise of about unit deviation, with `cells` independent values across."""

@@ -7,9 +7,7 @@ from numpy.random import Generator
 from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.inference.pixels import SIDE, Array, Box, squeeze
 from cxr_daemon.inference.views import cut
-from cxr_training.synthesis.fields import ellipse, field, grey, stretched
-
-_ROWS, _COLUMNS = np.indices((SIDE, SIDE), np.float32)
+from cxr_training.synthesis.fields import COLUMNS, ROWS, ellipse, field, grey, stretched
 
 
 def make_not_chest(chest: Picture, other: Picture | None, rng: Generator) -> Picture:
@@ -60,7 +58,7 @@ def _tiled(chest: Picture, rng: Generator) -> Picture:
 
 
 def _bent(image: Array, rng: Generator) -> Picture:
-    across, down = (grid + field(rng, 4) * rng.uniform(4, 16) for grid in (_COLUMNS, _ROWS))
+    across, down = (grid + field(rng, 4) * rng.uniform(4, 16) for grid in (COLUMNS, ROWS))
     return np.asarray(cv2.remap(image, across, down, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT))
 
 
@@ -71,7 +69,7 @@ def texture(rng: Generator) -> Array:
 
 
 def _noise(rng: Generator) -> Picture:
-    ramp = (_ROWS * rng.normal() + _COLUMNS * rng.normal()) * rng.choice([0, 0, 0.02, 1])
+    ramp = (ROWS * rng.normal() + COLUMNS * rng.normal()) * rng.choice([0, 0, 0.02, 1])
     return stretched(texture(rng) + ramp)
 
 
