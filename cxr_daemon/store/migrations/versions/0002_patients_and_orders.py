@@ -288,7 +288,8 @@ def _from_header(key: str) -> str:
 def _copy_patients_and_orders() -> None:
     """Group the studies by patient ID and accession number. A group takes its latest study's id and details.
 
-    A study without an issuer joins those with its patient ID, if they all have the same issuer.
+    A study without an issuer joins those with its patient ID, if they all have the same issuer. A study may
+    have lost its deciding image, if retention was interrupted.
     """
     op.execute(f"""
         CREATE TABLE stated AS
@@ -296,7 +297,8 @@ def _copy_patients_and_orders() -> None:
             {_from_header("patient_name")} AS patient_name, {_from_header("birth_date")} AS birth_date,
             {_from_header("sex")} AS sex, {_from_header("study_uid")} AS uid
         FROM studies JOIN old_images ON old_images.id = coalesce(
-            studies.image_id, (SELECT max(id) FROM old_images AS own WHERE own.study_id = studies.id))
+            (SELECT id FROM old_images AS deciding WHERE deciding.id = studies.image_id),
+            (SELECT max(id) FROM old_images AS own WHERE own.study_id = studies.id))
     """)
     op.execute("CREATE UNIQUE INDEX stated_by_id ON stated (id)")
     op.execute("CREATE INDEX stated_by_patient ON stated (patient_id, issuer, accession, id)")
