@@ -41,6 +41,10 @@ def reading_in_words(label: str, findings: Mapping[FindingName, bool]) -> str:
     return f"{wording.CLASS_NAMES[label]}, with {present}"
 
 
+def _sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def _age(time: datetime) -> str:
     """Say how long ago a time was."""
     minutes = int((datetime.now(UTC) - time).total_seconds() // 60)
@@ -119,11 +123,11 @@ _environment.filters |= {
     "years": _years,
     "share": _share,
     "seconds": _seconds,
-    "choices": lambda names: [(name, text[:1].upper() + text[1:]) for name, text in names.items()],
+    "choices": lambda names: [(name, _sentence(text)) for name, text in names.items()],
     "plain": reasons.plain,
     "advice": reasons.advice,
     "patient_class": lambda code: _PATIENT_CLASSES.get(code, code),
-    "sentence": lambda text: text[:1].upper() + text[1:],
+    "sentence": _sentence,
     "count": lambda number: f"{number:,}",
 }
 

@@ -99,6 +99,13 @@ def test_findings_have_sides_and_are_new_or_known(either):
         assert "Not looked for: pneumothorax, nodule or mass, atelectasis." in http.get(address).text
 
 
+def test_outlines_that_only_the_previous_frontal_has_can_be_hidden(web):
+    web.study(showing("effusion"), patient_id="P", study_date=days_ago(30))
+    cleared, alone = web.study(showing(), patient_id="P"), web.study(showing())
+    pages = [web.api("ada").get(f"/studies/{each.study_id}").text for each in (cleared, alone)]
+    assert ['data-tool="outlines"' in page for page in pages] == [True, False]
+
+
 def test_an_identity_conflict_shows_on_both_studies(web):
     one, other = (web.result(header(), FLAGGED, picture=7) for _ in range(2))
     web.study()
