@@ -10,7 +10,7 @@ from statistics import median
 from PIL import Image
 
 from benchmarks.studies import ENCODINGS
-from cxr_daemon.demo.receivers import Arrival
+from cxr_daemon.demo.receivers import Arrival, Pacs
 from tests.support.images import chest_pixels
 from tests.support.site import cxr, dicom, mllp
 
@@ -83,13 +83,23 @@ def destinations(rig):
 
 def documents(rig):
     """Milliseconds until the PACS has every document of a flagged image. The daemons take turns."""
-    choices = (["sr"], ["sr", "secondary_capture"], ["sr", "presentation_state"])
-    rig.receivers = [rig.pacs]
     with contextlib.ExitStack() as stack:
-        daemons = [stack.enter_context(rig.daemon(destinations=[dicom(rig.pacs.port, documents=c)])) for c in choices]
-        times = [[] for _ in choices]
-        for _ in range(15):
-            for choice, daemon, taken in zip(choices, daemons, times, strict=True):
-                taken.append(1000 * rig.time(daemon.port, "uncompressed", rig.files("uncompressed", 1), len(choice)))
+        modern = stack.enter_context(contextlib.closing(Pacs(takes_jpeg=True)))
+        cases = {
+            "SR": (["sr"], rig.pacs),
+            "and presentation state": (["sr", "presentation_state"], rig.pacs),
+            "and capture, in JPEG": (["sr", "secondary_capture"], modern),
+            "and capture, uncompressed": (["sr", "secondary_capture"], rig.pacs),
+        }
+        daemons = {
+            name: stack.enter_context(rig.daemon(destinations=[dicom(pacs.port, documents=wanted)]))
+            for name, (wanted, pacs) in cases.items()
+        }
+        times = {name: [] for name in cases}
+        for _ in range(31):
+            for name, (wanted, pacs) in cases.items():
+                rig.receivers = [pacs]
+                files = rig.files("uncompressed", 1)
                 time.sleep(0.25)
-    return {" and ".join(choice): median(taken) for choice, taken in zip(choices, times, strict=True)}
+                times[name].append(1000 * rig.time(daemons[name].port, "uncompressed", files, len(wanted)))
+    return {name: median(taken) for name, taken in times.items()}

@@ -16,11 +16,11 @@ from cxr_daemon.config.eligibility import Eligibility
 from cxr_daemon.config.hl7_listener import Hl7Listener
 from cxr_daemon.config.stow import Stow
 from cxr_daemon.config.web import Oidc, Web
-from cxr_daemon.delivery.dicom import SOP_CLASSES
 from cxr_daemon.domain.findings import Finding, FindingName, Region, Side, Zone
 from cxr_daemon.domain.records import Header, Report
 from cxr_daemon.domain.verdict import Outcome, Verdict
 from cxr_daemon.intake import contexts, eligibility, listener, receiver
+from cxr_daemon.protocols.conformance import SOP_CLASSES
 from cxr_daemon.reporting import oru
 
 SECTIONS: dict[str, type[base.Section]] = {

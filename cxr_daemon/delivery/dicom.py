@@ -8,16 +8,12 @@ from pynetdicom import build_context
 from pynetdicom.association import Association
 
 from cxr_daemon.config.destinations import DicomDestination
+from cxr_daemon.delivery.captures import decompress
 from cxr_daemon.domain.records import Message
 from cxr_daemon.errors import DeliveryError, DeliveryRefused, DestinationUnavailable
 from cxr_daemon.protocols.associations import VERIFICATION, Peer, application_entity, associate
+from cxr_daemon.protocols.conformance import SOP_CLASSES
 
-SOP_CLASSES = {
-    "sr": uid.Comprehensive3DSRStorage,
-    "basic_text_sr": uid.BasicTextSRStorage,
-    "secondary_capture": uid.SecondaryCaptureImageStorage,
-    "presentation_state": uid.GrayscaleSoftcopyPresentationStateStorage,
-}
 DELIVERED = (0x0000, 0xB000, 0xB006, 0xB007)
 _SYNTAXES: list[Any] = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
 
@@ -71,8 +67,12 @@ class DicomSender:
     def _store(self, message: Message) -> int | None:
         assert self._association
         self._require(SOP_CLASSES[message.format])
+        dataset = dcmread(io.BytesIO(message.payload))
+        syntax = dataset.file_meta.TransferSyntaxUID
+        if not any(syntax in each.transfer_syntax for each in self._association.accepted_contexts):
+            decompress(dataset)
         try:
-            return self._association.send_c_store(dcmread(io.BytesIO(message.payload))).get("Status")
+            return self._association.send_c_store(dataset).get("Status")
         except RuntimeError:  # the association ended just now
             return None
 
@@ -87,6 +87,8 @@ class DicomSender:
     def _associate(self, sop_classes: set[uid.UID]) -> Association:
         self.close()
         contexts = [build_context(name, _SYNTAXES) for name in sorted(sop_classes)]
+        if uid.SecondaryCaptureImageStorage in sop_classes:
+            contexts.append(build_context(uid.SecondaryCaptureImageStorage, uid.JPEGBaseline8Bit))
         try:
             association = associate(self._entity, self._peer, contexts)
         except ConnectionError as error:

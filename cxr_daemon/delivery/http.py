@@ -1,12 +1,15 @@
 """DICOMweb STOW-RS and FHIR transactions."""
 
+import io
 import json
 import uuid
 from typing import Any
 
 import httpx
+from pydicom import dcmread
 
 from cxr_daemon.config.destinations import DicomwebDestination, FhirDestination
+from cxr_daemon.delivery.captures import decompress
 from cxr_daemon.domain.records import Message
 from cxr_daemon.errors import ConfigError, DeliveryError, DeliveryRefused, DestinationUnavailable
 from cxr_daemon.protocols import http_client
@@ -46,7 +49,7 @@ class HttpSender:
         boundary = uuid.uuid4().hex
         body = b"--%b\r\nContent-Type: application/dicom\r\n\r\n%b\r\n--%b--\r\n" % (
             boundary.encode(),
-            message.payload,
+            _uncompressed(message),
             boundary.encode(),
         )
         kind = f'multipart/related; type="application/dicom"; boundary={boundary}'
@@ -93,6 +96,16 @@ class HttpSender:
         if status in _ABOUT_THE_SERVICE:
             raise DestinationUnavailable(cause)
         raise DeliveryError(cause)
+
+
+def _uncompressed(message: Message) -> bytes:
+    """Return a document in Explicit VR Little Endian. STOW-RS has no way to agree on another syntax."""
+    if message.format != "secondary_capture":
+        return message.payload
+    capture, buffer = dcmread(io.BytesIO(message.payload)), io.BytesIO()
+    decompress(capture)
+    capture.save_as(buffer)
+    return buffer.getvalue()
 
 
 def _json(body: bytes) -> dict[str, Any]:

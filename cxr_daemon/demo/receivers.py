@@ -8,10 +8,11 @@ import threading
 import time
 from typing import Any, NamedTuple
 
+from pydicom import uid
 from pynetdicom import evt
 
-from cxr_daemon.delivery.dicom import SOP_CLASSES
 from cxr_daemon.protocols import associations, pynetdicom_patches
+from cxr_daemon.protocols.conformance import SOP_CLASSES
 from cxr_daemon.protocols.mllp import FrameReader, frame
 
 HOST = "127.0.0.1"
@@ -29,11 +30,13 @@ def free_port() -> int:
 
 
 class Pacs:
-    def __init__(self, port: int = 0, tls: ssl.SSLContext | None = None) -> None:
+    def __init__(self, port: int = 0, tls: ssl.SSLContext | None = None, takes_jpeg: bool = False) -> None:
         self.arrivals: list[Arrival] = []
         self._entity = associations.application_entity("PACS", 30)
         for sop_class in (associations.VERIFICATION, *SOP_CLASSES.values()):
-            self._entity.add_supported_context(sop_class, ["1.2.840.10008.1.2.1", "1.2.840.10008.1.2"])
+            self._entity.add_supported_context(sop_class, [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])
+        if takes_jpeg:
+            self._entity.add_supported_context(uid.SecondaryCaptureImageStorage, uid.JPEGBaseline8Bit)
         handlers: Any = [
             (evt.EVT_CONN_OPEN, lambda event: pynetdicom_patches.patch(event.assoc, 30)),
             (evt.EVT_C_STORE, self.store),

@@ -10,11 +10,10 @@ from pynetdicom import AE, evt
 from pynetdicom.association import Association
 from pynetdicom.presentation import PresentationContext
 
-from cxr_daemon import __version__
 from cxr_daemon.protocols import pynetdicom_patches
+from cxr_daemon.protocols.conformance import IMPLEMENTATION_NAME, IMPLEMENTATION_UID
 from cxr_daemon.protocols.pynetdicom_patches import MAX_PDU, OpenSink
 
-IMPLEMENTATION_UID = "2.25.141735628174650139587264510937462815093"
 VERIFICATION = UID("1.2.840.10008.1.1")
 
 
@@ -31,7 +30,7 @@ class Peer:
 def application_entity(title: str, timeout: float) -> AE:
     entity = AE(title)
     entity.implementation_class_uid = IMPLEMENTATION_UID
-    entity.implementation_version_name = f"CXRD_{__version__}"
+    entity.implementation_version_name = IMPLEMENTATION_NAME
     entity.maximum_pdu_size = MAX_PDU
     entity.acse_timeout = entity.dimse_timeout = entity.network_timeout = entity.connection_timeout = timeout
     return entity

@@ -1,6 +1,7 @@
 """The Secondary Capture: the image with its findings outlined, and the result in words beneath."""
 
 import functools
+import io
 import textwrap
 import warnings
 
@@ -8,24 +9,42 @@ import cv2
 import numpy as np
 from highdicom.sc import SCImage
 from PIL import Image, ImageDraw, ImageFont
+from pydicom import uid
 from pydicom.dataset import Dataset
 
 from cxr_daemon.domain.findings import CATALOGUE, Finding
 from cxr_daemon.domain.records import Message, Report
 from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.reporting import dicom, wording
+from cxr_daemon.reporting.encoding import Elements, elements, elements_of, encapsulated
 
 WIDTH = 800
 _MARGIN = 18
+_QUALITY = 95
 _YELLOW = (255, 197, 61)
 _EVIDENCE_NOTE = "The line surrounds what raised the score most. It is not the edge of a lesion."
 
 
 def build(report: Report, picture: Picture | None) -> Message:
-    header = report.header
+    """Make the object, in JPEG. It is then a tenth of the size, in the outbox and in a PACS that takes it so."""
+    canvas, compressed = compose(report, picture), io.BytesIO()
+    canvas.save(compressed, "JPEG", quality=_QUALITY, subsampling="4:2:2")
+    content = elements(
+        Rows=canvas.height,
+        Columns=canvas.width,
+        LossyImageCompressionRatio=f"{3 * canvas.height * canvas.width / compressed.tell():.1f}",
+        SourceImageSequence=[dicom.image_reference(report.header)],
+        ImageComments=wording.text(report),
+    )
+    content |= encapsulated(compressed.getvalue())
+    return dicom.finish(_template() | content, report, "secondary_capture", uid.JPEGBaseline8Bit)
+
+
+@functools.cache
+def _template() -> Elements:
     with warnings.catch_warnings(action="ignore"):  # about the empty names, which `finish` fills
         capture: Dataset = SCImage(
-            np.asarray(compose(report, picture)),
+            np.zeros((2, 2, 3), np.uint8),
             "RGB",
             8,
             "PATIENT",
@@ -34,12 +53,14 @@ def build(report: Report, picture: Picture | None) -> Message:
             series_description="Chest X-ray triage (machine-made, not for diagnosis)",
             **dicom.common_arguments(9003),
         )
-    capture.PatientOrientation = capture.Laterality = ""
-    capture.BurnedInAnnotation = "YES"  # the source may have had a name in its pixels
-    capture.SourceImageSequence = [dicom.refer(Dataset(), header.sop_class_uid, header.sop_instance_uid)]
-    capture.ContributingEquipmentSequence = [dicom.contributing_equipment(report.verdict.model or "")]
-    capture.ImageComments = wording.text(report)
-    return dicom.finish(capture, report, "secondary_capture")
+    return elements_of(capture) | elements(
+        PatientOrientation="",
+        Laterality="",
+        BurnedInAnnotation="YES",  # the source may have had a name in its pixels
+        PhotometricInterpretation="YBR_FULL_422",
+        LossyImageCompression="01",
+        LossyImageCompressionMethod="ISO_10918_1",
+    )
 
 
 def compose(report: Report, picture: Picture | None) -> Image.Image:

@@ -1,18 +1,18 @@
 """What our DICOM objects share: their patient, study, series, equipment and encoding."""
 
-import io
+import functools
 import uuid
 from datetime import datetime
 from typing import Any
 
 from pydicom import uid
 from pydicom.dataset import Dataset
-from pydicom.filewriter import dcmwrite
 
-import cxr_daemon.imaging.dicomfile  # noqa: F401 - sets how strict pydicom is
 from cxr_daemon import __version__
 from cxr_daemon.domain.findings import Region
 from cxr_daemon.domain.records import PRODUCT, Header, Message, Report
+from cxr_daemon.protocols.conformance import IMPLEMENTATION_NAME, IMPLEMENTATION_UID, SOP_CLASSES
+from cxr_daemon.reporting.encoding import CHARACTER_SET, Elements, elements, joined
 
 _NAMESPACE = uuid.UUID("6aa14d0e-53f0-4c0b-9d55-3f5b1c7e8a21")
 
@@ -37,7 +37,7 @@ def derived_uid(*parts: str) -> uid.UID:
 
 
 def stand_in_image() -> Dataset:
-    """A clean source image for highdicom, which refuses many real headers. `finish` writes the real values."""
+    """Make a clean source image for highdicom, which refuses many real headers. `finish` writes the real values."""
     image = Dataset()
     for keyword in FROM_HEADER:
         setattr(image, keyword, "")
@@ -48,7 +48,7 @@ def stand_in_image() -> Dataset:
 
 
 def common_arguments(number: int) -> dict[str, Any]:
-    """For highdicom's constructors."""
+    """Give the arguments that all of highdicom's constructors take."""
     return {
         "series_instance_uid": "2.25.4",
         "series_number": number,
@@ -57,7 +57,7 @@ def common_arguments(number: int) -> dict[str, Any]:
         "manufacturer": PRODUCT,
         "manufacturer_model_name": PRODUCT,
         "software_versions": __version__,
-        "specific_character_set": "ISO_IR 192",
+        "specific_character_set": CHARACTER_SET,
     }
 
 
@@ -65,19 +65,26 @@ def device_uid(model: str) -> uid.UID:
     return derived_uid("device", model)
 
 
-def contributing_equipment(model: str) -> Dataset:
-    item, purpose = Dataset(), Dataset()
-    purpose.CodeValue, purpose.CodingSchemeDesignator, purpose.CodeMeaning = "109102", "DCM", "Processing Equipment"
-    item.PurposeOfReferenceCodeSequence = [purpose]
-    item.Manufacturer = PRODUCT
-    item.ManufacturerModelName, _, item.SoftwareVersions = model.rpartition("/")
-    item.DeviceUID = device_uid(model)
-    return item
+@functools.lru_cache(8)
+def contributing_equipment(model: str) -> Elements:
+    name, _, version = model.rpartition("/")
+    purpose = elements(CodeValue="109102", CodingSchemeDesignator="DCM", CodeMeaning="Processing Equipment")
+    item = elements(
+        PurposeOfReferenceCodeSequence=[purpose],
+        Manufacturer=PRODUCT,
+        ManufacturerModelName=name,
+        SoftwareVersions=version,
+        DeviceUID=device_uid(model),
+    )
+    return elements(ContributingEquipmentSequence=[item])
 
 
-def refer(item: Dataset, sop_class: str, sop_instance: str) -> Dataset:
-    item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = sop_class, sop_instance
-    return item
+def reference(sop_class: str, sop_instance: str) -> Elements:
+    return elements(ReferencedSOPClassUID=sop_class, ReferencedSOPInstanceUID=sop_instance)
+
+
+def image_reference(header: Header) -> Elements:
+    return reference(header.sop_class_uid, header.sop_instance_uid)
 
 
 def outline(region: Region, header: Header) -> list[float]:
@@ -87,26 +94,39 @@ def outline(region: Region, header: Header) -> list[float]:
     return [left, top, right, top, right, bottom, left, bottom, left, top]
 
 
-def finish(dataset: Dataset, report: Report, document: str) -> Message:
-    """Put an object into the image's study, in a new series, and encode it as a Part 10 file."""
-    for keyword, name in FROM_HEADER.items():
-        setattr(dataset, keyword, getattr(report.header, name))
-    dataset.SOPInstanceUID = dataset.file_meta.MediaStorageSOPInstanceUID = derived_uid(report.id, document)
-    dataset.SeriesInstanceUID = derived_uid(report.id, document, "series")
-    created = report.created
+def finish(content: Elements, report: Report, document: str, syntax: uid.UID = uid.ExplicitVRLittleEndian) -> Message:
+    """Put an object into the image's study, in a new series, and make a Part 10 file of it."""
+    instance = derived_uid(report.id, document)
+    copied = {keyword: getattr(report.header, name) for keyword, name in FROM_HEADER.items()}
+    placed = elements(SOPInstanceUID=instance, SeriesInstanceUID=derived_uid(report.id, document, "series"), **copied)
+    meta = joined(_constant_meta(SOP_CLASSES[document], syntax) | elements(MediaStorageSOPInstanceUID=instance))
+    start = bytes(128) + b"DICM" + joined(elements(FileMetaInformationGroupLength=len(meta))) + meta
+    equipment = contributing_equipment(report.verdict.model or "")
+    return Message(document, instance, start + joined(content | placed | equipment | _times(report, document)))
+
+
+def _times(report: Report, document: str) -> Elements:
+    created, values = report.created, {}
     # One offset covers all the times of an object. The copied study time may be from another zone than ours, so the
     # object states an offset only if the image did.
     if report.header.utc_offset:
-        dataset.TimezoneOffsetFromUTC = report.header.utc_offset
+        values["TimezoneOffsetFromUTC"] = report.header.utc_offset
         created = created.astimezone(datetime.strptime(report.header.utc_offset, "%z").tzinfo)
     day, time = created.strftime("%Y%m%d %H%M%S").split()
-    for event in ("Series", "InstanceCreation", "PresentationCreation" if dataset.Modality == "PR" else "Content"):
-        setattr(dataset, f"{event}Date", day)
-        setattr(dataset, f"{event}Time", time)
-    return Message(document, dataset.SOPInstanceUID, encode(dataset))
+    own_event = "PresentationCreation" if document == "presentation_state" else "Content"
+    for event in ("Series", "InstanceCreation", own_event):
+        values |= {f"{event}Date": day, f"{event}Time": time}
+    if document == "secondary_capture":
+        values |= {"DateOfSecondaryCapture": day, "TimeOfSecondaryCapture": time}
+    return elements(**values)
 
 
-def encode(dataset: Dataset) -> bytes:
-    buffer = io.BytesIO()
-    dcmwrite(buffer, dataset, enforce_file_format=True)
-    return buffer.getvalue()
+@functools.cache
+def _constant_meta(sop_class: str, syntax: uid.UID) -> Elements:
+    return elements(
+        FileMetaInformationVersion=b"\0\1",
+        MediaStorageSOPClassUID=sop_class,
+        TransferSyntaxUID=syntax,
+        ImplementationClassUID=IMPLEMENTATION_UID,
+        ImplementationVersionName=IMPLEMENTATION_NAME,
+    )

@@ -1,20 +1,43 @@
 """The presentation state: outlines that a viewer draws over the original image, and that a reader can switch off."""
 
+import functools
 import textwrap
 
-from pydicom import uid
-from pydicom.dataset import Dataset, FileMetaDataset
+from pydicom.dataset import Dataset
 from pydicom.multival import MultiValue
 
 from cxr_daemon import __version__
 from cxr_daemon.domain.findings import CATALOGUE, Finding
 from cxr_daemon.domain.records import PRODUCT, Header, Message, Report
+from cxr_daemon.protocols.conformance import SOP_CLASSES
 from cxr_daemon.reporting import dicom, wording
+from cxr_daemon.reporting.encoding import CHARACTER_SET, Elements, elements, elements_of
 
 _NOTICE_LAYER = "NOTICE"
 _YELLOW = [54000, 35200, 51800]
 """In DICOM's scaling of CIELab."""
 _SHUTTER = slice(0x00181600, 0x00181621)
+_DESCRIPTION = elements(
+    SpecificCharacterSet=CHARACTER_SET,
+    SOPClassUID=SOP_CLASSES["presentation_state"],
+    Modality="PR",
+    Laterality="",
+    Manufacturer=PRODUCT,
+    ManufacturerModelName=PRODUCT,
+    SoftwareVersions=__version__,
+    SeriesNumber=9004,
+    SeriesDescription="Chest X-ray triage outlines (machine-made, unverified)",
+    InstanceNumber=1,
+    ContentCreatorName="",
+)
+_POLYLINE = elements(
+    GraphicAnnotationUnits="PIXEL",
+    GraphicDimensions=2,
+    NumberOfGraphicPoints=5,
+    GraphicType="POLYLINE",
+    GraphicFilled="N",
+)
+_ANCHOR = elements(AnchorPointAnnotationUnits="PIXEL", AnchorPointVisibility="N")
 
 
 def applies_to(report: Report) -> bool:
@@ -25,50 +48,32 @@ def applies_to(report: Report) -> bool:
 def build(report: Report, original: Dataset | None) -> Message:
     """Make the object. A viewer shows the image as this says, so it repeats the `original`'s own display settings."""
     header, findings = report.header, wording.flagged_findings(report)
-    state = _described(report)
-    series = _item(SeriesInstanceUID=header.series_uid)
-    series.ReferencedImageSequence = [dicom.refer(Dataset(), header.sop_class_uid, header.sop_instance_uid)]
-    state.ReferencedSeriesSequence = [series]
-    _copy_display(original or Dataset(), header, state)
+    series = elements(SeriesInstanceUID=header.series_uid, ReferencedImageSequence=[dicom.image_reference(header)])
     layers = {finding.name.upper(): f"Suspected {CATALOGUE[finding.name].words}" for finding in findings}
     layers[_NOTICE_LAYER] = "Notice"
-    state.GraphicLayerSequence = [
-        _item(
-            GraphicLayer=name,
-            GraphicLayerOrder=order,
-            GraphicLayerDescription=description,
-            GraphicLayerRecommendedDisplayCIELabValue=_YELLOW,
-        )
-        for order, (name, description) in enumerate(layers.items(), 1)
-    ]
-    state.GraphicAnnotationSequence = [*(_outlines(finding, header) for finding in findings), _notice(report)]
-    return dicom.finish(state, report, "presentation_state")
-
-
-def _described(report: Report) -> Dataset:
-    state = _item(
-        SpecificCharacterSet="ISO_IR 192",
-        SOPClassUID=uid.GrayscaleSoftcopyPresentationStateStorage,
-        Modality="PR",
-        Laterality="",
-        Manufacturer=PRODUCT,
-        ManufacturerModelName=PRODUCT,
-        SoftwareVersions=__version__,
-        SeriesNumber=9004,
-        SeriesDescription="Chest X-ray triage outlines (machine-made, unverified)",
-        InstanceNumber=1,
+    content = elements(
         ContentLabel="WITHDRAWN" if report.withdraws else "CXR_TRIAGE",
         ContentDescription=textwrap.shorten(wording.headline(report), 64, placeholder="..."),
-        ContentCreatorName="",
-        ContributingEquipmentSequence=[dicom.contributing_equipment(report.verdict.model or "")],
+        ReferencedSeriesSequence=[series],
+        GraphicLayerSequence=[_layer(name, order, words) for order, (name, words) in enumerate(layers.items(), 1)],
+        GraphicAnnotationSequence=[*(_outlines(finding, header) for finding in findings), _notice(report)],
     )
-    state.file_meta = FileMetaDataset()
-    state.file_meta.MediaStorageSOPClassUID = state.SOPClassUID
-    state.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-    return state
+    display = elements_of(_display(original or Dataset(), header))
+    return dicom.finish(_DESCRIPTION | display | content, report, "presentation_state")
 
 
-def _copy_display(original: Dataset, header: Header, state: Dataset) -> None:
+@functools.cache
+def _layer(name: str, order: int, description: str) -> Elements:
+    return elements(
+        GraphicLayer=name,
+        GraphicLayerOrder=order,
+        GraphicLayerDescription=description,
+        GraphicLayerRecommendedDisplayCIELabValue=_YELLOW,
+    )
+
+
+def _display(original: Dataset, header: Header) -> Dataset:
+    state = Dataset()
     if original.get("ModalityLUTSequence"):
         state.ModalityLUTSequence = original.ModalityLUTSequence[:1]
     elif original.get("RescaleSlope"):
@@ -94,6 +99,7 @@ def _copy_display(original: Dataset, header: Header, state: Dataset) -> None:
     else:
         area.PresentationPixelAspectRatio = [1, 1]
     state.DisplayedAreaSelectionSequence = [area]
+    return state
 
 
 def _is_positive_pair(values: object) -> bool:
@@ -115,34 +121,23 @@ def _window(original: Dataset) -> Dataset | None:
     return window
 
 
-def _outlines(finding: Finding, header: Header) -> Dataset:
-    layer = _item(GraphicLayer=finding.name.upper(), GraphicObjectSequence=[], TextObjectSequence=[])
-    for region in finding.regions:
-        points = dicom.outline(region, header)
-        layer.GraphicObjectSequence.append(
-            _item(
-                GraphicAnnotationUnits="PIXEL",
-                GraphicDimensions=2,
-                NumberOfGraphicPoints=len(points) // 2,
-                GraphicData=points,
-                GraphicType="POLYLINE",
-                GraphicFilled="N",
-            )
-        )
-        layer.TextObjectSequence.append(_text(f"Suspected {CATALOGUE[finding.name].words}", points[:2]))
-    return layer
+def _outlines(finding: Finding, header: Header) -> Elements:
+    outlines = [dicom.outline(region, header) for region in finding.regions]
+    return elements(
+        GraphicLayer=finding.name.upper(),
+        GraphicObjectSequence=[_POLYLINE | elements(GraphicData=points) for points in outlines],
+        TextObjectSequence=[_text(f"Suspected {CATALOGUE[finding.name].words}", points[:2]) for points in outlines],
+    )
 
 
-def _notice(report: Report) -> Dataset:
+def _notice(report: Report) -> Elements:
     words = wording.headline(report) if report.withdraws else wording.NOTICE
     corner = [0.02 * report.header.columns, 0.96 * report.header.rows]
-    return _item(GraphicLayer=_NOTICE_LAYER, TextObjectSequence=[_text(words, corner)])
+    return elements(GraphicLayer=_NOTICE_LAYER, TextObjectSequence=[_text(words, corner)])
 
 
-def _text(words: str, point: list[float]) -> Dataset:
-    return _item(
-        UnformattedTextValue=words, AnchorPointAnnotationUnits="PIXEL", AnchorPoint=point, AnchorPointVisibility="N"
-    )
+def _text(words: str, point: list[float]) -> Elements:
+    return _ANCHOR | elements(UnformattedTextValue=words, AnchorPoint=point)
 
 
 def _item(**values: object) -> Dataset:

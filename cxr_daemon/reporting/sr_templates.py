@@ -1,20 +1,18 @@
-"""The structure of each kind of SR, made once by highdicom, with marks where one image's values go."""
+"""The structure of each kind of SR, made once by highdicom and encoded, to be filled with one image's values."""
 
 import functools
 import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from highdicom import sr
 from pydicom import uid
 from pydicom.dataset import Dataset
-from pydicom.filebase import DicomBytesIO
-from pydicom.filewriter import write_dataset
 
 from cxr_daemon.domain.findings import CATALOGUE, Code, FindingName, Side, Zone
 from cxr_daemon.domain.records import PRODUCT
 from cxr_daemon.reporting import dicom, wording
+from cxr_daemon.reporting.encoding import Elements, elements, elements_of
 
 CERTAINTY = Code("111012", "DCM", "Certainty of Finding")
 COMMENT = Code("121106", "DCM", "Comment")
@@ -23,14 +21,36 @@ IMAGE_REGION = Code("111030", "DCM", "Image Region")
 TRACKING_NAME = Code("112039", "DCM", "Tracking Identifier")
 TRACKING_UID = Code("112040", "DCM", "Tracking Unique Identifier")
 SOURCE = Code("121112", "DCM", "Source of Measurement")
+IMAGE = "IMAGE"
+"""Stands in for the name of a content item that refers to the image."""
 _NO_UNITS, _PERCENT = Code("1", "UCUM", "no units"), Code("%", "UCUM", "Percent")
 
 
-@dataclass(frozen=True)
 class Template:
-    encoded: bytes
-    paths: dict[str, tuple[int, ...]]
-    """Where each content item is, by the code value of its name; the image reference is under "IMAGE"."""
+    """A content item with all that is under it. The document itself is the topmost item."""
+
+    def __init__(self, item: Dataset) -> None:
+        self._name = IMAGE if item.ValueType == "IMAGE" else item.ConceptNameCodeSequence[0].value
+        self._children = [Template(child) for child in item.get("ContentSequence", ())]
+        self._encoded = elements_of(item)
+        self._names: set[str] = {self._name}.union(*(child._names for child in self._children))
+
+    def filled(self, values: Mapping[str, Elements], measurement_groups: Sequence[Elements] = ()) -> Elements:
+        """Set values in the items that have these code values as names, and add groups to the measurements."""
+        if self._names.isdisjoint(values):
+            return self._encoded
+        filled = self._encoded | values.get(self._name, {})
+        children = [child.filled(values, measurement_groups) for child in self._children]
+        if self._name == MEASUREMENTS.value:
+            children += measurement_groups
+        if children:
+            filled |= elements(ContentSequence=children)
+        return filled
+
+
+def measured(code: Code, number: float) -> Elements:
+    """Encode the value of a numeric content item."""
+    return elements(MeasuredValueSequence=[_encoded_units(code) | elements(NumericValue=f"{number:.4g}")])
 
 
 @functools.lru_cache(64)
@@ -48,12 +68,12 @@ def measurement_report(model: str, state: Code, suspected: Code | None, numbers:
     )
     group[0].ContentSequence.append(sr.TextContentItem(_coded(COMMENT), "text", "CONTAINS"))
     content = sr.MeasurementReport(_observer(model), _coded(wording.CHEST_XRAY), imaging_measurements=[group])
-    return _template(sr.Comprehensive3DSR, content[0], model, 9001)
+    return _template(sr.Comprehensive3DSR, content[0], 9001)
 
 
 @functools.lru_cache(256)
 def region_group(model: str, name: FindingName, side: Side | None, zone: Zone | None) -> Template:
-    """Make a TID 1410 group about one region of a finding. It is encoded as a bare data set, in Explicit VR."""
+    """Make a TID 1410 group about one region of a finding."""
     sites = None
     if zone:
         laterality = _coded(wording.SIDES[side]) if side else None
@@ -67,15 +87,12 @@ def region_group(model: str, name: FindingName, side: Side | None, zone: Zone | 
         algorithm_id=_algorithm(model),
         measurements=[_number(wording.FINDING_SCORE), _number(wording.THRESHOLD)],
     )
-    buffer = DicomBytesIO()
-    buffer.is_little_endian, buffer.is_implicit_VR = True, False
-    write_dataset(buffer, group)
-    return Template(buffer.getvalue(), dict(_paths(group)))
+    return Template(group)
 
 
 @functools.lru_cache(8)
 def text_report(model: str) -> Template:
-    """Modelled on TID 2000, with nothing that a Basic Text SR may not hold."""
+    """Make a report that is modelled on TID 2000, with nothing that a Basic Text SR may not hold."""
     image = dicom.stand_in_image()
     text: Dataset = sr.TextContentItem(_coded(wording.FINDING), "text", "CONTAINS")
     text.ContentSequence = [
@@ -91,10 +108,10 @@ def text_report(model: str) -> Template:
         *_observer(model),
         section,
     ]
-    return _template(sr.EnhancedSR, root, model, 9002, uid.BasicTextSRStorage)
+    return _template(sr.EnhancedSR, root, 9002, uid.BasicTextSRStorage)
 
 
-def _template(kind: type, root: Dataset, model: str, number: int, sop_class: uid.UID | None = None) -> Template:
+def _template(kind: type, root: Dataset, number: int, sop_class: uid.UID | None = None) -> Template:
     with warnings.catch_warnings(action="ignore"):  # about the stand-in's empty names
         document = kind(
             evidence=[dicom.stand_in_image()],
@@ -103,19 +120,12 @@ def _template(kind: type, root: Dataset, model: str, number: int, sop_class: uid
             series_description="Chest X-ray triage (machine-made, unverified)",
             **dicom.common_arguments(number),
         )
-    document.ContributingEquipmentSequence = [dicom.contributing_equipment(model)]
     scheme = Dataset()
     scheme.CodingSchemeDesignator, scheme.CodingSchemeName = wording.LOCAL, f"{PRODUCT} codes"
     document.CodingSchemeIdentificationSequence = [scheme]
     if sop_class:
-        document.SOPClassUID = document.file_meta.MediaStorageSOPClassUID = sop_class
-    return Template(dicom.encode(document), dict(_paths(document)))
-
-
-def _paths(parent: Dataset, path: tuple[int, ...] = ()) -> Iterator[tuple[str, tuple[int, ...]]]:
-    for index, item in enumerate(parent.get("ContentSequence", ())):
-        yield "IMAGE" if item.ValueType == "IMAGE" else item.name.value, (*path, index)
-        yield from _paths(item, (*path, index))
+        document.SOPClassUID = sop_class
+    return Template(document)
 
 
 def _algorithm(model: str) -> sr.AlgorithmIdentification:
@@ -124,7 +134,18 @@ def _algorithm(model: str) -> sr.AlgorithmIdentification:
 
 
 def _number(code: Code) -> sr.Measurement:
-    return sr.Measurement(_coded(code), 0, _coded(_PERCENT if code == CERTAINTY else _NO_UNITS))
+    return sr.Measurement(_coded(code), 0, _coded(_units(code)))
+
+
+def _units(code: Code) -> Code:
+    if code == CERTAINTY:
+        return _PERCENT
+    return _NO_UNITS
+
+
+@functools.cache
+def _encoded_units(code: Code) -> Elements:
+    return elements(MeasurementUnitsCodeSequence=[elements_of(_coded(_units(code)))])
 
 
 def _observer(model: str) -> sr.ObservationContext:

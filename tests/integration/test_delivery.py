@@ -15,10 +15,11 @@ from cxr_daemon.delivery import dispatcher, sender_for
 from cxr_daemon.demo.receivers import Pacs, Ris, ack, free_port
 from cxr_daemon.domain.records import Report
 from cxr_daemon.errors import DeliveryError, DeliveryRefused
+from cxr_daemon.reporting.capture import build as capture_of
 from cxr_daemon.store import deliveries, schema
 from tests.support.bench import FLAGGED, configuration, header
-from tests.support.images import parsed
-from tests.support.needs import program
+from tests.support.images import chest_pixels, parsed
+from tests.support.needs import program, run
 from tests.support.servers import running
 from tests.support.site import dicom, mllp
 from tests.support.waiting import until
@@ -126,6 +127,27 @@ def test_an_old_pacs_that_takes_only_implicit_vr(tmp_path):
     (stored,) = (parsed(path.read_bytes()) for path in tmp_path.iterdir())
     assert (stored.file_meta.TransferSyntaxUID, stored.SOPInstanceUID) == (uid.ImplicitVRLittleEndian, send.last.id)
     assert stored.ContentSequence == parsed(send.last.payload).ContentSequence
+
+
+@pytest.mark.parametrize(
+    ("option", "syntax", "colours"),
+    [
+        ("+xa", uid.JPEGBaseline8Bit, "YBR_FULL_422"),
+        ("+x=", uid.ExplicitVRLittleEndian, "RGB"),
+        ("+xi", uid.ImplicitVRLittleEndian, "RGB"),
+    ],
+)
+def test_a_capture_goes_in_jpeg_only_to_a_pacs_that_takes_it(tmp_path, option, syntax, colours):
+    port = free_port()
+    capture = capture_of(Report(header(), FLAGGED), (chest_pixels() >> 4).astype("u1"))
+    with running([program("storescp"), option, "-od", tmp_path, port], port), sending(dicom(port)) as send:
+        assert send(capture) == "delivered"
+    (path,) = tmp_path.iterdir()
+    stored = parsed(path.read_bytes())
+    assert (stored.file_meta.TransferSyntaxUID, stored.PhotometricInterpretation) == (syntax, colours)
+    assert (stored.SOPInstanceUID, stored.LossyImageCompression) == (capture.id, "01")
+    assert abs(stored.pixel_array.astype(int) - parsed(capture.payload).pixel_array).mean() < 0.2
+    assert "Error" not in run("dciodvfy", path, check=False).stderr
 
 
 def test_a_pacs_without_the_class_says_so(pacs):
