@@ -46,9 +46,12 @@ class Priority(StrEnum):
     STAT = "S"
 
 
+_RISING = list(Priority)
+
+
 def highest(*priorities: Priority | None) -> Priority | None:
     """Return the highest of the priorities that are known."""
-    return max(filter(None, priorities), key=list(Priority).index, default=None)
+    return max(filter(None, priorities), key=_RISING.index, default=None)
 
 
 class OrderStatus(StrEnum):

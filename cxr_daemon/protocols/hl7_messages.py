@@ -1,14 +1,13 @@
 """Reading an HL7 v2 message in its own delimiters and character set, and acknowledging it.
 
 hl7apy takes several milliseconds for a message and refuses many real ones, and a hospital's feed is mostly of no
-concern to us. So a message is only split into lines here, and a field is decoded when it is asked for.
+concern to us. So a message is only split into fields here, and a field is decoded when it is asked for.
 """
 
-import functools
 import re
-import uuid
+import secrets
+import time
 from dataclasses import dataclass
-from datetime import datetime
 
 from cxr_daemon.errors import UnusableMessage
 from cxr_daemon.protocols.hl7_text import CODECS, escape
@@ -34,6 +33,7 @@ UNDECODABLE = "\N{REPLACEMENT CHARACTER}"
 
 _HEADER = re.compile(rb"MSH([^\w\s])([^\w\s]{4,5})\1")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
+_MAX_FIELDS = 60
 _MAX_PARTS = 20
 _MAX_LENGTH = 1000
 _NULL = '""'
@@ -72,18 +72,21 @@ class Segment:
 
     def __init__(self, line: str, encoding: _Encoding) -> None:
         self.name = line[:3]
-        self._line = line
         self._encoding = encoding
+        self._fields = line.split(encoding.field, _MAX_FIELDS)
+        if self.name == "MSH":
+            self._fields.insert(1, encoding.field)  # MSH-1 is the separator itself.
 
     def value(self, field: int, component: int = 1) -> str:
         """Return a component of a field's first repetition."""
-        raw = self.raw(field)
-        if not raw:
-            return ""
+        raw = _item(self._fields, field)
+        if not raw or (component == 1 and raw.isalnum()):
+            return raw[:_MAX_LENGTH]
         return self._plain(_item(self._split(raw.partition(self._encoding.repetition)[0]), component - 1))
 
     def components(self, field: int) -> list[str]:
-        return self.repetitions(field)[0]
+        """Return the components of a field's first repetition."""
+        return list(map(self._plain, self._split(self.raw(field).partition(self._encoding.repetition)[0])))
 
     def repetitions(self, field: int) -> list[list[str]]:
         """Return the components of each repetition."""
@@ -95,8 +98,6 @@ class Segment:
         return self._encoding.unescaped(self.raw(field).replace(self._encoding.repetition, "\n"))
 
     def raw(self, field: int) -> str:
-        if self.name == "MSH":
-            field -= 1  # MSH-1 is the separator itself.
         return _item(self._fields, field)
 
     def _split(self, repetition: str) -> list[str]:
@@ -108,10 +109,6 @@ class Segment:
             return component[:_MAX_LENGTH]
         first = component[:_MAX_LENGTH].partition(self._encoding.subcomponent)[0]
         return " ".join(self._encoding.unescaped(first).split())
-
-    @functools.cached_property
-    def _fields(self) -> list[str]:
-        return self._line.split(self._encoding.field, 60)
 
 
 class Hl7Message:
@@ -135,12 +132,9 @@ class Hl7Message:
         """Whether it has too many segments, of which only the first were read."""
         self.segments = [Segment(line.strip("\r\n"), self._encoding) for line in lines[:MAX_SEGMENTS] if line.strip()]
         self.header = self.segments[0]
-
-    @functools.cached_property
-    def kind(self) -> str:
-        """The message's type and event, as in `ADT^A08`."""
         event = self.header.value(9, 2) or self.first("EVN").value(1)
-        return f"{self.header.value(9)}^{event}".upper()
+        self.kind = f"{self.header.value(9)}^{event}".upper()
+        """The message's type and event, as in `ADT^A08`."""
 
     def first(self, name: str) -> Segment:
         """Return the first segment of a name, or an empty one."""
@@ -152,12 +146,15 @@ class Hl7Message:
 
 def acknowledgement(message: Hl7Message | None, code: str, reason: str = "") -> bytes:
     """Build an original-mode ACK, in the usual delimiters. `message` is None if it could not be read at all."""
-    now, control_id = f"{datetime.now().astimezone():%Y%m%d%H%M%S%z}", uuid.uuid4().hex[:20].upper()
+    now, control_id = time.strftime("%Y%m%d%H%M%S%z"), secrets.token_hex(10).upper()
     if message is None:
         message = Hl7Message(b"MSH|^~\\&|", "ASCII")
     header = message.header
 
     def echo(field: int) -> str:
+        raw = header.raw(field)
+        if not raw or raw.isalnum():
+            return raw[:200]
         return "^".join(escape(component[:200]) for component in header.components(field))
 
     version = header.value(12) or "2.5.1"

@@ -63,4 +63,4 @@ def _without_lost_accents(text: str, charset: str) -> str:
 
 
 def _fits(text: str, charset: str) -> bool:
-    return text.encode(CODECS[charset], "ignore").decode(CODECS[charset]) == text
+    return text.isascii() or text.encode(CODECS[charset], "ignore").decode(CODECS[charset]) == text

@@ -55,7 +55,8 @@ class FrameReader:
 
     def _receive(self, timeout: float | None) -> bool:
         self._connection.settimeout(timeout)
-        acknowledge_at_once(self._connection)
+        if self._buffer:
+            acknowledge_at_once(self._connection)
         chunk = self._connection.recv(65536)
         self._buffer += chunk
         return bool(chunk)

@@ -5,13 +5,14 @@ import sqlite3
 import threading
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
 
+from cxr_daemon.batcher import Answer, Batcher
 from cxr_daemon.config.settings import SQLITE_FILE, Config
 from cxr_daemon.errors import ConfigError, StoreError
 from cxr_daemon.store.wakeup import Wakeup
@@ -63,7 +64,9 @@ class Database:
     def __init__(self, url: sa.URL) -> None:
         self.is_sqlite = url.get_backend_name() == "sqlite"
         self.wakeups: defaultdict[str, Wakeup] = defaultdict(Wakeup)
-        self._writer = threading.Lock()
+        self._turn = threading.Lock()
+        self._writer: sa.Connection | None = None
+        self._batcher = Batcher(self._write_batch)
         self._id = uuid.uuid4().hex
         options = _POSTGRES_OPTIONS
         if self.is_sqlite:
@@ -104,24 +107,15 @@ class Database:
 
     @contextlib.contextmanager
     def read(self) -> Iterator[sa.Connection]:
-        try:
-            with self.engine.connect() as connection:
-                yield connection
-        except (sa.exc.DataError, sa.exc.IntegrityError):
-            raise  # a fault of one row's, which waiting would not mend
-        except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
-            cause = str(getattr(error, "orig", None) or "no connection is free").partition("\n")[0]
-            raise StoreError(f"the database cannot be used: {cause}") from error
+        with _translating_errors(), self.engine.connect() as connection:
+            yield connection
 
     @contextlib.contextmanager
     def write(self) -> Iterator[Transaction]:
         """Open a transaction that is on disk when the block ends."""
-        with self._turn(), self.read() as connection:
+        begin = self._begin_in_sqlite if self.is_sqlite else self._begin_in_postgres
+        with _translating_errors(), begin() as connection:
             connection.info["topics"] = topics = set[str]()
-            if self.is_sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            else:
-                connection.exec_driver_sql(_POSTGRES_SETTINGS)
             yield connection
             if topics and not self.is_sqlite:
                 notices = (sa.func.pg_notify("cxr_daemon", f"{self._id} {topic}") for topic in topics)
@@ -130,13 +124,23 @@ class Database:
         for topic in topics:
             self.wakeups[topic].notify()
 
+    def write_together(self, work: Callable[[Transaction], Answer]) -> Answer:
+        """Do a short piece of work as `write` would, but share one sync with other threads that wait to write.
+
+        The work may be rolled back and run again, so it must be safe to repeat. PostgreSQL shares syncs by itself.
+        """
+        if self.is_sqlite:
+            return self._batcher.call(work)
+        with self.write() as transaction:
+            return work(transaction)
+
     def rows(self, statement: sa.Executable) -> list[Any]:
         with self.read() as connection:
             return list(connection.execute(statement))
 
-    def value(self, statement: sa.Executable) -> Any:
+    def value(self, statement: sa.Executable, **parameters: Any) -> Any:
         with self.read() as connection:
-            return connection.scalar(statement)
+            return connection.scalar(statement, parameters)
 
     def change(self, statement: sa.Executable) -> int:
         with self.write() as connection:
@@ -170,20 +174,57 @@ class Database:
             stop.wait(1)
 
     def close(self) -> None:
+        if self._writer:
+            self._writer.close()
+        self._writer = None
         self.engine.dispose()
 
     @contextlib.contextmanager
-    def _turn(self) -> Iterator[None]:
-        """Let this process's threads write to SQLite one at a time. SQLite's own wait would sleep in steps."""
-        if not self.is_sqlite:
-            yield
-            return
-        if not self._writer.acquire(timeout=LOCK_TIMEOUT):
+    def _begin_in_postgres(self) -> Iterator[Transaction]:
+        with self.engine.connect() as connection:
+            connection.exec_driver_sql(_POSTGRES_SETTINGS)
+            yield connection
+
+    @contextlib.contextmanager
+    def _begin_in_sqlite(self) -> Iterator[Transaction]:
+        """Let this process's threads take turns, since SQLite's own wait would sleep in steps.
+
+        They all write through one connection, whose cache of pages then stays valid.
+        """
+        if not self._turn.acquire(timeout=LOCK_TIMEOUT):
             raise StoreError("the database cannot be used: database is locked")
         try:
-            yield
+            writer = self._writer = self._writer or self.engine.connect()
+            try:
+                writer.exec_driver_sql("BEGIN IMMEDIATE")
+                yield writer
+            except BaseException:
+                self._writer = None
+                writer.close()  # This rolls back.
+                raise
         finally:
-            self._writer.release()
+            self._turn.release()
+
+    def _write_batch(self, batch: Sequence[Callable[[Transaction], Any]]) -> list[Any]:
+        """Give each piece of work's answer. One that raises an error must not cost the others theirs."""
+        try:
+            with self.write() as transaction:
+                return [work(transaction) for work in batch]
+        except Exception as error:  # noqa: BLE001 - whoever gave the work raises it
+            if len(batch) == 1 or isinstance(error, StoreError):
+                return [error] * len(batch)
+        return [self._write_batch([work])[0] for work in batch]
+
+
+@contextlib.contextmanager
+def _translating_errors() -> Iterator[None]:
+    try:
+        yield
+    except (sa.exc.DataError, sa.exc.IntegrityError):
+        raise  # a fault of one row's, which waiting would not mend
+    except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
+        cause = str(getattr(error, "orig", None) or "no connection is free").partition("\n")[0]
+        raise StoreError(f"the database cannot be used: {cause}") from error
 
 
 def wake(connection: sa.Connection, topic: str) -> None:

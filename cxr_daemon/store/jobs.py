@@ -51,13 +51,16 @@ def add(
 ) -> int:
     """Queue a spooled file, and return its image's id."""
     uid, rank = header.sop_instance_uid[:INDEXED_LENGTH], _rank(purpose)
-    with database.write() as transaction:
+
+    def queue(transaction: Transaction) -> int:
         image_id = images.add(transaction, header, caller, file, purpose)
         transaction.execute(_HURRY_COPIES, {"uid": uid, "wanted": rank})
         transaction.execute(_ADD, {"id": image_id, "sop_instance_uid": uid, "repeat": False, "rank": rank})
         wake(transaction, TOPIC)
         before_commit()
-    return image_id
+        return image_id
+
+    return database.write_together(queue)
 
 
 def add_reanalysis(database: Database, image: Image) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from cxr_daemon.store import schema
-from cxr_daemon.store.database import NOW, Database
+from cxr_daemon.store.database import NOW, Database, Transaction
 
 LEASE = 15.0
 RENEW_EVERY = 4.0
@@ -75,12 +75,18 @@ class Leases:
 
     def take(self, table: sa.Table, query: sa.Select[Any], **parameters: Any) -> tuple[Claim, Any] | None:
         """Claim the row that a `next_row` query finds, and count the attempt. The row is returned as it was before."""
-        with self.database.write() as transaction:
+        token = uuid.uuid4().hex
+
+        def take_row(transaction: Transaction) -> Any:
             row = transaction.execute(query, parameters).first()
-            if row is None:
-                return None
-            claim = Claim(row.id, uuid.uuid4().hex)
-            transaction.execute(_taking(table), {"row": row.id, "claim": claim.token, "node": self._node})
+            if row:
+                transaction.execute(_taking(table), {"row": row.id, "claim": token, "node": self._node})
+            return row
+
+        row = self.database.write_together(take_row)
+        if row is None:
+            return None
+        claim = Claim(row.id, token)
         self._held[claim] = table, time.monotonic()
         return claim, row
 

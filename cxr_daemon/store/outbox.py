@@ -223,10 +223,12 @@ def next_due(database: Database, destination_id: int) -> float | None:
 
 
 def mark_delivered(database: Database, attempt: Attempt) -> None:
-    with database.write() as transaction:
+    def mark(transaction: Transaction) -> None:
         transaction.execute(_DELIVERED, attempt.claim.proof)
         if attempt.is_withdrawal and attempt.message.format == "oru":
             _repeat_overtakers(transaction, attempt)
+
+    database.write_together(mark)
 
 
 def defer(

@@ -15,6 +15,7 @@ _IDS = sa.bindparam("ids", expanding=True, type_=sa.BigInteger)
 _RESULTS = sa.select(results).where(results.c.id.in_(_IDS))
 _FINDINGS = sa.select(findings).where(findings.c.result_id.in_(_IDS)).order_by(findings.c.id)
 _ADD = results.insert().values(analysed_at=NOW)
+_ADD_FINDINGS = findings.insert()
 _MAKE_STANDING = (
     images.update()
     .where(images.c.id == sa.bindparam("image"))
@@ -28,7 +29,7 @@ def add(transaction: Transaction, image_id: int, verdict: Verdict, standing: boo
     result_id = insert(transaction, _ADD, {"image_id": image_id, **serialising.dump_verdict(verdict)})
     if verdict.findings:
         rows = [{"result_id": result_id, **serialising.dump_finding(finding)} for finding in verdict.findings]
-        transaction.execute(findings.insert(), rows)
+        transaction.execute(_ADD_FINDINGS, rows)
     if standing:
         repeated = {name: getattr(verdict, name) for name in ("outcome", "reason_code", "score", "model")}
         transaction.execute(_MAKE_STANDING, {"image": image_id, "result_id": result_id, **repeated})

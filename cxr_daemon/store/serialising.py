@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ Json = dict[str, Any]
 INDEXED_LENGTH = 200
 """Text in an indexed column is cut to this length, as PostgreSQL refuses long index entries."""
 
+_BLANK_HEADER, _BLANK_CONTEXT = Header(), OrderContext()
 _VERDICT_KEYS = (
     "reason",
     "reason_code",
@@ -32,7 +32,7 @@ _VERDICT_KEYS = (
 
 
 def dump_header(header: Header) -> Json:
-    return _without_defaults(header, Header()) | {"context": dump_context(header.context)}
+    return _without_defaults(header, _BLANK_HEADER) | {"context": dump_context(header.context)}
 
 
 def load_header(stored: Json) -> Header:
@@ -42,7 +42,7 @@ def load_header(stored: Json) -> Header:
 
 
 def dump_context(context: OrderContext) -> Json | None:
-    return _without_defaults(context, OrderContext()) or None
+    return _without_defaults(context, _BLANK_CONTEXT) or None
 
 
 def load_context(stored: Json | None) -> OrderContext:
@@ -147,8 +147,7 @@ def load_prior(stored: Json | None) -> Prior | None:
 
 
 def _without_defaults(record: Any, blank: Any) -> Json:
-    values = ((field.name, getattr(record, field.name)) for field in fields(record))
-    return {name: value for name, value in values if value != getattr(blank, name)}
+    return {name: value for name, value in vars(record).items() if value != getattr(blank, name)}
 
 
 def _with_tuples(stored: Json) -> Json:

@@ -22,12 +22,15 @@ def of_concern(database: Database, news: Sequence[News]) -> list[News]:
 
 def apply(messenger: Messenger, news: Sequence[News]) -> None:
     """Store one message's news, and queue the messages that follow from them, in one transaction."""
-    with messenger.transaction() as transaction:
+
+    def apply_all(transaction: Transaction) -> None:
         for each in news:
             if isinstance(each, OrderNews):
                 _apply_order(messenger, transaction, each)
             else:
                 _apply_patient(messenger, transaction, each)
+
+    messenger.write_together(apply_all)
 
 
 def _is_of_concern(database: Database, news: News) -> bool:
@@ -62,7 +65,8 @@ def _apply_order(messenger: Messenger, transaction: Transaction, news: OrderNews
     details = news.patient
     if details.patient_id != patient.details.patient_id:  # The ID has been merged into another.
         details = patient.details
-    orders.add(transaction, _restated(Order(0, patient.id, details, news.number, news.context), news))
+    context = replace(news.context, status=news.status or news.context.status)
+    orders.add(transaction, _with_report(Order(0, patient.id, details, news.number, context, is_from_ris=True), news))
 
 
 def _restated(order: Order, news: OrderNews) -> Order:
@@ -70,11 +74,16 @@ def _restated(order: Order, news: OrderNews) -> Order:
     if news.status and status != OrderStatus.REPORTED:
         status = news.status
     order = replace(order, context=replace(news.context.completed_by(order.context), status=status), is_from_ris=True)
+    if news.report:  # It may have been begun before the patient's details changed, so it does not restate them.
+        return _with_report(order, news)
+    if news.patient.patient_id != order.details.patient_id:  # The ID has been merged into another.
+        return order
+    return replace(order, details=news.patient.completed_by(order.details))
+
+
+def _with_report(order: Order, news: OrderNews) -> Order:
     if news.report is None:
-        if news.patient.patient_id != order.details.patient_id:  # The ID has been merged into another.
-            return order
-        return replace(order, details=news.patient.completed_by(order.details))
-    # A report may have been begun before the patient's details changed, so it does not restate them.
+        return order
     reported_at = order.reported_at or min(news.report.signed_at or time.time(), time.time())
     return replace(order, reported_at=reported_at, report_text=news.report.applied_to(order.report_text or ""))
 

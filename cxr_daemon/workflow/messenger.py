@@ -1,7 +1,7 @@
 """Bringing an order's studies and its destinations up to date, after any change to it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -64,6 +64,11 @@ class Messenger:
         """Open a transaction in which messages may be built. What is slow to load is loaded before any lock is held."""
         reporting.load_builders(self.config.destinations)
         return self.database.write()
+
+    def write_together(self, work: Callable[[Transaction], None]) -> None:
+        """Do the same for short work that is safe to repeat, and so can share its sync with other threads."""
+        reporting.load_builders(self.config.destinations)
+        self.database.write_together(work)
 
     def bring_up_to_date(
         self,

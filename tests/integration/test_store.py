@@ -24,6 +24,26 @@ def listed(bench, **wanted):
     return [each.order.details.patient_id for each in worklist.page(bench.database, Filter(**wanted), None, 50).entries]
 
 
+def test_work_that_fails_is_rolled_back_and_costs_no_other_that_shares_its_sync(bench):
+    def add(number):
+        def work(transaction):
+            images.add(transaction, header(patient_id=f"P{number}"), "PACS", None, Purpose.LIVE)
+            if number % 3 == 0:
+                raise ValueError(number)
+            return number
+
+        try:
+            return bench.database.write_together(work)
+        except ValueError as error:
+            return -error.args[0]
+
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(add, range(1, 100)))
+    assert answers == [number if number % 3 else -number for number in range(1, 100)]
+    stored = [row.patient_id for row in bench.database.rows(schema.images.select())]
+    assert sorted(stored) == sorted(f"P{number}" for number in answers if number > 0)
+
+
 def test_each_job_is_claimed_once(bench):
     numbers = [bench.receive(header()) for _ in range(24)]
 
