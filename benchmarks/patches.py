@@ -43,9 +43,11 @@ def _store(event):
 def _variants():
     """Each variant's name, and the attributes of the module that it replaces."""
     variants = {"all patches": {"MAX_PDU": patching.MAX_PDU}, "stock": {"patch": lambda *_, **__: None}}
+    variants["stock"]["_negotiated"] = patching._negotiated.__wrapped__
     for patch in patching.SPEED_PATCHES:
         variants[f"without {patch.__name__}"] = {"SPEED_PATCHES": [p for p in patching.SPEED_PATCHES if p != patch]}
-    variants["without the request cache"] = {"decode_association_pdu": patching.decode_association_pdu.__wrapped__}
+    caches = ("decode_association_pdu", "_negotiated")
+    variants["without the caches"] = {name: getattr(patching, name).__wrapped__ for name in caches}
     return variants
 
 

@@ -17,6 +17,13 @@ from cxr_daemon.imaging import SIDE
 
 START_TIMEOUT = 60
 
+_ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",
+    # glibc would give each image's memory back at once, and getting it again takes as long as the work itself.
+    "MALLOC_MMAP_THRESHOLD_": str(24 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(48 << 20),
+}
+
 
 @dataclass(frozen=True)
 class DecodeRequest:
@@ -38,7 +45,7 @@ class _DecoderProcess:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+                env=os.environ | _ENVIRONMENT,
                 start_new_session=True,  # Ctrl-C is for the parent, which drains first
             )
         self._is_ready = False

@@ -20,6 +20,9 @@ from cxr_daemon.store.spool import Spool, sync
 
 log = structlog.get_logger()
 
+_BLOCK = 1 << 20
+"""Files are written in whole blocks, which the kernel caches in large pieces that are quicker to sync and to map."""
+
 
 def file_start(meta: FileMetaDataset) -> bytes:
     """Return what a DICOM file has before its data set."""
@@ -56,6 +59,7 @@ class Incoming(DataSetSink):
             self.uids = str(meta.MediaStorageSOPClassUID), str(meta.MediaStorageSOPInstanceUID)
             if meta.MediaStorageSOPClassUID not in RADIOGRAPHS:
                 self._max_size = HEADER_BYTES
+        self._start_size = len(start)
         self._open(start, limits)
 
     @property
@@ -65,7 +69,9 @@ class Incoming(DataSetSink):
     def write(self, data: Any) -> int:
         if self._file and not self.trouble and not self.too_large:
             try:
-                self._file.write(data)
+                room = _BLOCK - (self._start_size + self.size) % _BLOCK
+                self._file.write(data[:room])
+                self._file.write(data[room:])
             except OSError as error:
                 self._note_trouble(error)
         self.size += len(data)
@@ -102,7 +108,7 @@ class Incoming(DataSetSink):
             if self._spool.free_bytes() < limits.disk_floor:
                 self.trouble = f"less than {limits.min_free_disk_mb} MB of disk is free"
                 return
-            self._file = self._spool.path(self.name).open("x+b")
+            self._file = self._spool.path(self.name).open("x+b", _BLOCK)
             self._file.write(start)
         except OSError as error:
             self._note_trouble(error)

@@ -1,7 +1,8 @@
 """Every change that we make to pynetdicom 3.0, and every use of its private parts.
 
-Each patch is a function that changes one association. tests/integration/test_pynetdicom_patches.py holds what they
-promise, and `python -m benchmarks patches` measures those that are here for speed.
+Apart from two caches, each patch is a function that changes one association.
+tests/integration/test_pynetdicom_patches.py holds what they promise, and `python -m benchmarks patches` measures those
+that are here for speed.
 """
 
 import contextlib
@@ -14,16 +15,17 @@ import socket
 import ssl
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from pydicom.dataset import FileMetaDataset
 from pydicom.uid import UID
-from pynetdicom import AE, _config, evt
+from pynetdicom import AE, _config, acse, evt
 from pynetdicom.association import Association
 from pynetdicom.dsutils import create_file_meta
 from pynetdicom.fsm import TRANSITION_TABLE, InvalidEventError
 from pynetdicom.pdu import A_ASSOCIATE_AC, A_ASSOCIATE_RQ
+from pynetdicom.presentation import negotiate_as_acceptor
 from pynetdicom.transport import AssociationSocket, RequestHandler, ThreadedAssociationServer
 
 from cxr_daemon.protocols.association_pdus import ASSOCIATE_ACCEPT, ASSOCIATE_REQUEST, normalised
@@ -138,6 +140,8 @@ class _PatchedSocket(AssociationSocket):
     fault: str | None
     on_fault: OnFault
     put_back: bytes
+    unread: memoryview
+    """What has been taken from the socket, and comes after `put_back`."""
     wait_for_data: Callable[[socket.socket], bool] | None
 
     @classmethod
@@ -148,11 +152,14 @@ class _PatchedSocket(AssociationSocket):
         transport.__class__ = cls
         assert isinstance(transport, cls)
         transport.fault, transport.on_fault, transport.put_back, transport.wait_for_data = None, on_fault, b"", None
+        transport.unread = memoryview(b"")
         return transport
 
     @property
     def ready(self) -> bool:
         connection = self.socket
+        if connection and self.unread:
+            return True
         if connection is None or self.wait_for_data is None:
             return super().ready
         if isinstance(connection, ssl.SSLSocket) and connection.pending():
@@ -168,22 +175,22 @@ class _PatchedSocket(AssociationSocket):
             self.on_fault(f"a PDU of {nr_bytes} bytes is over the limit of {4 * MAX_PDU}")
             raise ConnectionAbortedError
         early, self.put_back = self.put_back[:nr_bytes], self.put_back[nr_bytes:]
-        buffer = bytearray(nr_bytes)
-        buffer[: len(early)] = early
-        with memoryview(buffer) as view:
-            filled = len(early) + self.fill(view[len(early) :])
-        del buffer[filled:]
-        return buffer
+        data = bytearray(early)
+        while len(data) < nr_bytes and (piece := self.take(nr_bytes - len(data))):
+            data += piece
+        return data
 
-    def fill(self, view: memoryview) -> int:
-        """Read into the view and return the count, which falls short only if the peer has closed."""
-        filled = 0
-        while filled < len(view) and self.socket and (count := self.socket.recv_into(view[filled:])):
-            filled += count
+    def take(self, most: int) -> memoryview:
+        """Return the next bytes without copying them. There are none only if the peer has closed.
+
+        Each read of the socket takes all that has come, because a thread waits for the GIL again after every one.
+        """
+        if not self.unread and self.socket:
+            acknowledge_at_once(self.socket)
+            self.unread = memoryview(self.socket.recv(MAX_PDU))
             restart_idle_timer(self.assoc)
-            if filled < len(view):
-                acknowledge_at_once(self.socket)
-        return filled
+        piece, self.unread = self.unread[:most], self.unread[most:]
+        return piece
 
     def abort(self, cause: str) -> None:
         self.fault = cause
@@ -229,6 +236,19 @@ def decode_association_pdu(data: bytes) -> tuple[A_ASSOCIATE_RQ | A_ASSOCIATE_AC
     if event == _REQUEST_RECEIVED:
         pdu.to_primitive = lambda: primitive  # type: ignore[method-assign]
     return pdu, event
+
+
+@functools.lru_cache(32)
+def _negotiated(proposed: tuple[Any, ...], supported: tuple[Any, ...], roles: tuple[Any, ...]) -> Any:
+    return negotiate_as_acceptor(list(proposed), list(supported), dict(roles))
+
+
+def negotiate_once(proposed: Iterable[Any], supported: Iterable[Any], roles: dict[Any, Any]) -> Any:
+    """Match a caller's contexts with ours, or recall the outcome from when it last proposed the same ones."""
+    return _negotiated(tuple(proposed), tuple(supported), tuple(roles.items()))
+
+
+acse.negotiate_as_acceptor = negotiate_once  # type: ignore[assignment]
 
 
 def report_aborts(association: Association, transport: _PatchedSocket) -> None:
@@ -358,14 +378,17 @@ def sleep_until_needed(association: Association, transport: _PatchedSocket) -> N
     dul._run_loop_delay = 0.0001
     _call_on_put(dul.to_provider_queue, wake_up.send)
     association.bind(evt.EVT_CONN_CLOSE, lambda _: wake_up.close())
-    if association.is_requestor:
-        return  # its callers wait for the background thread to pause, so that one must keep turning
 
     news, get_message = threading.Event(), dimse.get_msg
 
     def wait_and_get(block: bool = False) -> Any:
-        if not (block or dimse.msg_queue.qsize() or dul.to_user_queue.qsize()):
+        if block:
+            return get_message(block)
+        if not (dimse.msg_queue.qsize() or dul.to_user_queue.qsize()):
+            association._is_paused = True  # Whoever sends a request first waits for this thread to pause.
             news.wait(_LONGEST_SLEEP)
+            association._reactor_checkpoint.wait()
+            association._is_paused = False
         news.clear()
         return get_message(block)
 
@@ -377,23 +400,24 @@ def sleep_until_needed(association: Association, transport: _PatchedSocket) -> N
 def read_fragments_directly(association: Association, transport: _PatchedSocket) -> None:
     """Take the middle fragments of a data set straight to its sink. pynetdicom would copy each five times."""
     read_pdu = association.dul._read_pdu_data
-    buffer = bytearray()
+
+    def pass_on(count: int) -> None:
+        while count:
+            piece = transport.take(count)
+            if not piece:
+                raise ConnectionResetError
+            association.dimse.message.data_set.write(piece)  # type: ignore[union-attr]
+            count -= len(piece)
 
     def read_middle_fragment() -> bool:
         """Return False, and put the bytes back, unless the next PDU is one data fragment that is not the last."""
-        nonlocal buffer
         start = transport.recv(6)
         if len(start) == 6 and start[0] == _P_DATA and 6 < int.from_bytes(start[2:]) <= MAX_PDU:
             start += transport.recv(6)
         if len(start) == 12:
             pdu_length, fragment_length, control = struct.unpack(">2xIIxB", start)
             if fragment_length == pdu_length - 4 and control == 0:
-                if len(buffer) < pdu_length:
-                    buffer = bytearray(pdu_length)
-                fragment = memoryview(buffer)[: pdu_length - 6]
-                if transport.fill(fragment) < len(fragment):
-                    raise ConnectionResetError
-                association.dimse.message.data_set.write(fragment)  # type: ignore[union-attr]
+                pass_on(pdu_length - 6)
                 return True
         transport.put_back = bytes(start)
         return False
