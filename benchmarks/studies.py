@@ -22,32 +22,39 @@ ENCODINGS = {
     "JPEG 12 bits": ("-xx", "dcmcjpeg +ee +un"),
     "small": ("-x=", None),
 }
-_MARK = b"1111111111"
+_MIDDLE_ROWS = 16
 _numbers = itertools.count(2_000_000_000)
 
 
 @functools.cache
-def _template(encoding, folder):
-    clean = chest_pixels(500, 600) if encoding == "small" else chest_pixels(2500, 3000)
-    pixels = (clean + np.random.default_rng(0).normal(0, 12, clean.shape)).clip(0, 4095).astype(np.uint16)
-    mark = _MARK.decode()
-    uids = {f"{level}InstanceUID": f"2.25.{number}{mark}" for number, level in enumerate(("Study", "Series", "SOP"), 2)}
-    dataset = image(pixels, WindowCenter=2048, WindowWidth=4096, PatientID=mark, AccessionNumber=mark, **uids)
+def _chest(is_small):
+    clean = chest_pixels(500, 600) if is_small else chest_pixels(2500, 3000)
+    return (clean + np.random.default_rng(0).normal(0, 12, clean.shape)).clip(0, 4095).astype(np.uint16)
+
+
+def _write(encoding, path):
+    """Write a new patient's study. Its noise differs across the middle, or the daemon would find one picture twice."""
+    number, pixels = next(_numbers), _chest(encoding == "small").copy()
+    middle = pixels[len(pixels) // 2 :][:_MIDDLE_ROWS]
+    middle ^= np.random.default_rng(number).integers(0, 16, middle.shape, np.uint16)
+    uids = {f"{level}InstanceUID": f"2.25.{digit}{number}" for digit, level in enumerate(("Study", "Series", "SOP"), 2)}
+    dataset = image(
+        pixels, WindowCenter=2048, WindowWidth=4096, PatientID=str(number), AccessionNumber=str(number), **uids
+    )
     empty = ("PatientBirthDate", "PatientSex", "StudyID", "StudyTime", "ReferringPhysicianName")
     dataset.update(dict.fromkeys(empty, "") | {"ImagerPixelSpacing": [0.14, 0.14], "PixelSpacing": [0.14, 0.14]})
     if encoding == "JPEG 2000":
-        frame = imagecodecs.jpeg2k_encode(pixels, reversible=True, bitspersample=12, codecformat="j2k")
+        frame = imagecodecs.jpeg2k_encode(pixels, reversible=True, bitspersample=12, codecformat="j2k", numthreads=2)
         dataset = compressed(dataset, uid.JPEG2000Lossless, frame)
-    dataset.save_as(path := folder / "template.dcm", enforce_file_format=True)
+    dataset.save_as(path, enforce_file_format=True)
     if encoder := ENCODINGS[encoding][1]:
         run(*encoder.split(), path, path)
-    return path.read_bytes()
 
 
 def make(encoding: str, count: int, folder: Path) -> list[Path]:
-    """Files of new studies, already on disk so that writing them does not disturb the timing."""
-    template, paths = _template(encoding, folder), [folder / f"{number}.dcm" for number in range(count)]
+    """Make files of new studies, already on disk so that writing them does not disturb the timing."""
+    paths = [folder / f"{number}.dcm" for number in range(count)]
     for path in paths:
-        path.write_bytes(template[:4096].replace(_MARK, b"%d" % next(_numbers)) + template[4096:])
+        _write(encoding, path)
     os.sync()
     return paths
