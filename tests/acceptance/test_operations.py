@@ -89,11 +89,14 @@ def test_the_commands_on_a_running_site(new_site, pacs, ris, tmp_path):
     chest = image(AccessionNumber="A1", PatientID="SECRET1", StationName="Room 1")
     assert site.send(chest) == site.send(image(AccessionNumber="A1", ViewPosition="LL", PatientID="SECRET1")) == 0
     site.settled()
+    site.cli("reanalyse", "A1")
     assert re.search(r"Flagged.*Ignored +the view is ll.*ris +oru +delivered", site.cli("find", "A1").stdout, re.S)
     assert "no image has" in site.cli("find", "A2", check=False).stderr
     assert "FAIL" not in site.cli("doctor").stdout
+    site.settled()
+    assert [b"WITHDRAWN" in arrival.payload for arrival in pacs.arrivals] == [False, True, False]
 
-    site.sql("UPDATE outbox SET state = 'failed' WHERE format = 'sr'")
+    site.sql("UPDATE outbox SET state = 'failed' WHERE id = (SELECT max(id) FROM outbox WHERE format = 'sr')")
     status = json.loads(site.cli("status", "--json").stdout)
     assert (status["running"], status["last_day"], status["destinations"][0]["failed"]) == (
         True,
@@ -112,9 +115,8 @@ def test_the_commands_on_a_running_site(new_site, pacs, ris, tmp_path):
 
     site.cli("retry")
     site.cli("resend", "A1", "--destination", "ris")
-    site.cli("reanalyse", "A1")
     site.settled()
-    assert [arrival.payload == pacs.arrivals[0].payload for arrival in pacs.arrivals] == [True, True, False]
+    assert [arrival.payload == pacs.arrivals[2].payload for arrival in pacs.arrivals] == [False, False, True, True]
     assert [arrival.payload for arrival in ris.arrivals] == [ris.arrivals[0].payload] * 2
 
     site.cli("backup", tmp_path / "backup")
