@@ -11,6 +11,8 @@ import pydicom
 from cxr_daemon.config.settings import Model
 from cxr_daemon.inference.pixels import SIDE
 from cxr_daemon.pipeline.models import live_bundle, load_models
+from cxr_daemon.quality.pilot.progress import FILE as PROGRESS
+from cxr_daemon.store.opening import open_store
 from tests.support.archives import orthanc_archive
 from tests.support.needs import run
 from tests.support.site import COMMAND
@@ -19,6 +21,7 @@ from tests.support.waiting import until
 BACKGROUND_STUDIES = 1000
 LIVE_IMAGES = 60
 PILOT_STUDIES = 40
+CAUGHT_UP = "SELECT count(*) FROM images WHERE purpose = 'catch_up' AND result_id IS NOT NULL"
 
 
 @contextlib.contextmanager
@@ -41,12 +44,12 @@ def _live_latencies(rig, daemon, is_loaded):
     while len(times) < LIVE_IMAGES and is_loaded():
         (path,) = rig.files("uncompressed", 1)
         accession = pydicom.dcmread(path, stop_before_pixels=True).AccessionNumber.encode()
+        time.sleep(0.25)
         rig.ris.arrivals.clear()
         start = time.monotonic()
         rig.send(daemon.port, "uncompressed", [path])
         (arrival,) = until(lambda wanted=accession: [each for each in rig.ris.arrivals if wanted in each.payload], 60)
         times.append(1000 * (arrival.at - start))
-        time.sleep(0.25)
     return {"images": len(times), "median, ms": median(times), "p99, ms": np.percentile(times, 99)}
 
 
@@ -56,10 +59,17 @@ def beside_live(rig):
         section = {"kind": "dicom", "host": "127.0.0.1", "port": pacs.port, "ae_title": "PACS"}
         with rig.daemon(archive=section | {"catch_up": False, "priors": False}) as daemon:
             found = {"idle": _live_latencies(rig, daemon, lambda: True)}
-            for command in (["pilot", reports, "--out", out], ["catch-up", "--since", "2d"]):
-                with subprocess.Popen([*COMMAND, *command, "--config", daemon.path], stdout=subprocess.DEVNULL) as work:
-                    time.sleep(2)
-                    found[command[0]] = _live_latencies(rig, daemon, lambda: work.poll() is None)
+            loads = {
+                "pilot": (["--out", out, reports], lambda: len((out / PROGRESS).read_bytes().split(b"\n")) - 1),
+                "catch-up": (["--since", "2d"], lambda: daemon.sql(CAUGHT_UP)[0][0]),
+            }
+            (out / PROGRESS).touch()
+            for name, (arguments, scored) in loads.items():
+                command = [*COMMAND, name, *arguments, "--config", daemon.path]
+                with subprocess.Popen(command, stdout=subprocess.DEVNULL) as work:
+                    before = until(scored)
+                    found[name] = _live_latencies(rig, daemon, lambda: work.poll() is None)
+                    found[name]["studies scored meanwhile"] = scored() - before
                     work.terminate()
     return found
 
@@ -67,20 +77,28 @@ def beside_live(rig):
 def pilot(rig):
     """Seconds for studies of 15 MB. The floor is one getscu for them all, and then the bare networks."""
     engine, pixels = load_models(Model(), live_bundle(Model())).live.engine, np.zeros((1, SIDE, SIDE), np.uint8)
-    found = {}
     with _archive(rig, "uncompressed", PILOT_STUDIES) as (pacs, reports):
-        for way in ("get", "dicomweb"):
+
+        def ours(way, has_site):
             with rig.daemon(start=False, archive=pacs.sections[way]) as site, rig.scratch() as out:
+                if has_site:  # The pilot then leaves the processor to the daemon.
+                    with open_store(site.config):
+                        pass
                 start = time.monotonic()
                 site.cli("pilot", reports, "--out", out)
-                found[f"pilot, by {way}"] = time.monotonic() - start
-        with rig.scratch() as out:
-            start = time.monotonic()
-            uids = "\\".join(header.StudyInstanceUID for header in pacs.headers)
-            keys = ["-k", "QueryRetrieveLevel=STUDY", "-k", f"StudyInstanceUID={uids}"]
-            run("getscu", "-S", "-pdu", 131072, "-aet", "CXRAI", *keys, "-od", out, "127.0.0.1", pacs.port)
-            assert len(list(out.iterdir())) == PILOT_STUDIES
-            for _ in range(PILOT_STUDIES):
-                engine.run(pixels)
-            found["getscu and the networks"] = time.monotonic() - start
-    return found
+                return time.monotonic() - start
+
+        def floor():
+            with rig.scratch() as out:
+                start = time.monotonic()
+                uids = "\\".join(header.StudyInstanceUID for header in pacs.headers)
+                keys = ["-k", "QueryRetrieveLevel=STUDY", "-k", f"StudyInstanceUID={uids}"]
+                run("getscu", "-S", "-pdu", 131072, "-aet", "CXRAI", *keys, "-od", out, "127.0.0.1", pacs.port)
+                assert len(list(out.iterdir())) == PILOT_STUDIES
+                for _ in range(PILOT_STUDIES):
+                    engine.run(pixels)
+                return time.monotonic() - start
+
+        names = ("pilot, by C-GET", "pilot, by WADO-RS", "pilot on a site's host, by C-GET", "getscu and the networks")
+        rounds = [(ours("get", False), ours("dicomweb", False), ours("get", True), floor()) for _ in range(3)]
+    return dict(zip(names, map(median, zip(*rounds, strict=True)), strict=True))

@@ -104,8 +104,8 @@ class Rig(contextlib.ExitStack):
         """In milliseconds, one image at a time."""
         times = []
         for path in self.files(encoding, count):
-            times.append(1000 * self.time(port, encoding, [path]))
             time.sleep(pause)
+            times.append(1000 * self.time(port, encoding, [path]))
         return times
 
     def burst(self, port, count, encoding="uncompressed"):

@@ -21,6 +21,8 @@ from cxr_daemon.reporting.encoding import Elements, elements, elements_of, encap
 WIDTH = 800
 _MARGIN = 18
 _QUALITY = 95
+_LINE = 3
+"""JPEG keeps colour at half the resolution, so a thinner line would be pale."""
 _YELLOW = (255, 197, 61)
 _EVIDENCE_NOTE = "The line surrounds what raised the score most. It is not the edge of a lesion."
 
@@ -100,7 +102,7 @@ def _draw_finding(shown: Image.Image, finding: Finding) -> None:
     label = _lettering(CATALOGUE[finding.name].words, 16)
     for region in finding.regions:
         left, top, right, bottom = np.rint(np.multiply(region.box, shown.size * 2)).astype(int).tolist()
-        ImageDraw.Draw(shown).rounded_rectangle((left, top, right, bottom), 10, outline=_YELLOW, width=2)
+        ImageDraw.Draw(shown).rounded_rectangle((left, top, right, bottom), 10, outline=_YELLOW, width=_LINE)
         across, down = min(left, shown.width - label.width), max(top - label.height - 2, 0)
         shown.paste("black", (across - 3, down, across + label.width + 2, down + label.height))
         shown.paste(_YELLOW, (across, down), label)
@@ -109,7 +111,7 @@ def _draw_finding(shown: Image.Image, finding: Finding) -> None:
 def _draw_evidence(shown: Image.Image, activation: Picture) -> None:
     strong = cv2.resize(activation, shown.size, interpolation=cv2.INTER_CUBIC) > 150
     for contour in cv2.findContours(strong.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
-        ImageDraw.Draw(shown).line([*contour.ravel().tolist(), *contour[0, 0].tolist()], _YELLOW, 2)
+        ImageDraw.Draw(shown).line([*contour.ravel().tolist(), *contour[0, 0].tolist()], _YELLOW, _LINE)
 
 
 @functools.lru_cache(64)

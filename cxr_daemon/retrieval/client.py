@@ -1,5 +1,6 @@
 """What the two ways of talking to an archive have in common."""
 
+import contextlib
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -63,9 +64,10 @@ class Download(DataSetSink):
     def __init__(self, scratch: Scratch, start: bytes = b"") -> None:
         super().__init__()
         self._limit_mb, self._trouble = scratch.max_object_mb, ""
+        self._size = 0
         self._file: BinaryIO | None = None
         try:
-            self._file = tempfile.TemporaryFile(dir=scratch.folder)  # noqa: SIM115 - `discard` closes it
+            self._file = tempfile.TemporaryFile(buffering=1 << 20, dir=scratch.folder)  # noqa: SIM115 - see `discard`
         except OSError as error:
             self._trouble = f"cannot write to {scratch.folder}: {error.strerror}"
         self.write(start)
@@ -77,7 +79,8 @@ class Download(DataSetSink):
                 self._file.write(data)
             except OSError as error:
                 self._trouble = f"cannot write the object: {error.strerror}"
-            if self._file.tell() > self._limit_mb << 20:
+            self._size += len(data)
+            if self._size > self._limit_mb << 20:
                 self._trouble = f"the object is over the limit of {self._limit_mb} MB"
         return len(data)
 
@@ -85,7 +88,7 @@ class Download(DataSetSink):
         try:
             if self._trouble or self._file is None:
                 raise RetrievalFailed(self._trouble)
-            self._file.seek(0)
+            self._rewind(self._file)
             on_file(self._file)
         finally:
             self.discard()
@@ -93,4 +96,12 @@ class Download(DataSetSink):
     def discard(self) -> None:
         file, self._file = self._file, None
         if file:
-            file.close()
+            with contextlib.suppress(OSError):  # Closing writes what is left in the buffer.
+                file.close()
+
+    @staticmethod
+    def _rewind(file: BinaryIO) -> None:
+        try:
+            file.seek(0)
+        except OSError as error:
+            raise RetrievalFailed(f"cannot write the object: {error.strerror}") from error

@@ -116,8 +116,8 @@ def test_the_sr_has_regions_that_a_viewer_can_draw(tmp_path):
 def test_the_capture_outlines_a_finding_and_does_not_paint_over_it():
     picture = np.full((500, 400), 90, np.uint8)
     pixels = parsed(capture.build(Report(HEADER, FOUND), picture).payload).pixel_array
-    assert pixels[210:490, 90:310] == pytest.approx(90, abs=8)
-    for edge in (80, 320):  # JPEG keeps colour at half the resolution.
+    assert abs(pixels[210:490, 90:310].astype(int) - 90).max() <= 8
+    for edge in (81, 319):
         assert pixels[300, edge].tolist() == pytest.approx([255, 197, 61], abs=45)
 
 
