@@ -125,7 +125,8 @@ def test_a_command_does_not_migrate_under_the_earlier_releases_daemon(old_site, 
         back_up(old_site.config, tmp_path / "backup")
 
 
-def test_a_daemon_migrates_only_once_the_earlier_releases_hosts_have_stopped(old_site, tmp_path):
+@pytest.mark.parametrize("database_settings", ["postgres"], indirect=True)
+def test_a_daemon_migrates_only_once_the_earlier_releases_hosts_have_stopped(old_site):
     old_site.configure(roles=["listen"], destinations=[])
     before = rows_of(old_site.config)
     with exclusive(old_site.config):  # This is how every release's daemon holds the data folder.
