@@ -19,9 +19,10 @@ START_TIMEOUT = 60
 
 _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
+    "OPJ_NUM_THREADS": "2",
     # glibc would give each image's memory back at once, and getting it again takes as long as the work itself.
     "MALLOC_MMAP_THRESHOLD_": str(24 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(48 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
 }
 
 

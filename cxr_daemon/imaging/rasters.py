@@ -15,6 +15,7 @@ from PIL import JpegImagePlugin
 
 from cxr_daemon.errors import UnusableImage
 from cxr_daemon.imaging import colour, jpeg
+from cxr_daemon.imaging.jpeg_header import END_OF_IMAGE, JpegHeader, read_jpeg_header
 
 _ORIENTATION_TAG = 0x0112
 # For each EXIF orientation: whether to mirror the picture, and then how often to turn it anticlockwise.
@@ -29,7 +30,7 @@ def read_raster(data: bytes, require_size: RequireSize) -> NDArray[Any]:
     """Decode a file's content. `require_size` gets the rows and columns first, and may refuse them."""
     if data.startswith(b"\x89PNG"):
         return _upright(_read_png(data, require_size), _exif_after(b"eXIf", data, len(data)))
-    header = jpeg.read_jpeg_header(data)
+    header = read_jpeg_header(data)
     require_size(*header.shape)
     return _upright(_read_jpeg(data, header), _exif_after(b"Exif\0\0", data, header.scan_offset))
 
@@ -55,11 +56,11 @@ def _on_black(colours: NDArray[Any], opacity: NDArray[Any]) -> NDArray[Any]:
     return cv2.multiply(np.ascontiguousarray(colours), opacity.repeat(colours.shape[2], axis=2), scale=1 / opaque)
 
 
-def _read_jpeg(data: bytes, header: jpeg.JpegHeader) -> NDArray[Any]:
+def _read_jpeg(data: bytes, header: JpegHeader) -> NDArray[Any]:
     if header.components == 4:
         cmyk = JpegImagePlugin.JpegImageFile(io.BytesIO(data))
         return colour.to_grey(np.asarray(cmyk.convert("RGB")), may_be_ybr=False)
-    end = data.find(jpeg.END_OF_IMAGE, header.scan_offset)  # cameras append previews and films
+    end = data.find(END_OF_IMAGE, header.scan_offset)  # cameras append previews and films
     values = jpeg.decode_jpeg(data[: max(end, header.scan_offset) + 2], header.shape).values
     if values.ndim == 3:
         return colour.to_grey(values)
