@@ -1,5 +1,6 @@
 """Engines run a bundle's networks on prepared pixels."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal, Protocol
@@ -101,7 +102,10 @@ def open_engine(bundle: Bundle, kind: Kind = "onnx", device: Device = "auto", th
     members = len(bundle.manifest.members)
     side_by_side = kind == "onnx" and 1 < members <= threads  # small networks gain little from sharing a layer
     runtime = open_runtime(kind, "cpu", threads // members if side_by_side else threads)
-    return LocalEngine(bundle.manifest, _load(bundle, runtime), "cpu", side_by_side)
+    networks = _load(bundle, runtime)
+    if kind == "onnx":  # On a processor, a batch is no quicker and takes 40 MB more for each picture.
+        networks = _in_fixed_batches(networks, 1)
+    return LocalEngine(bundle.manifest, networks, "cpu", side_by_side)
 
 
 def open_runtime(kind: Kind, device: Device, threads: int) -> Runtime:
@@ -121,16 +125,18 @@ def _load(bundle: Bundle, runtime: Runtime) -> dict[str, Forward]:
 
 
 def _gpu_engine(bundle: Bundle, runtime: Runtime) -> Engine:
-    networks = {name: _in_fixed_batches(forward) for name, forward in _load(bundle, runtime).items()}
+    networks = _in_fixed_batches(_load(bundle, runtime), GPU_BATCH)
     engine = LocalEngine(bundle.manifest, networks, "cuda", side_by_side=True)
     engine.run(np.zeros((1, SIDE, SIDE), np.uint8))  # a GPU that the build has no kernels for opens, and fails only now
     return engine
 
 
-def _in_fixed_batches(forward: Forward) -> Forward:
-    def padded(batch: Array) -> list[Array]:
-        filled = np.pad(batch, [(0, -len(batch) % GPU_BATCH), (0, 0), (0, 0), (0, 0)])
-        parts = [forward(part) for part in np.split(filled, len(filled) // GPU_BATCH)]
+def _in_fixed_batches(networks: Mapping[str, Forward], size: int) -> dict[str, Forward]:
+    def padded(forward: Forward, batch: Array) -> list[Array]:
+        if len(batch) == size:
+            return forward(batch)
+        filled = np.pad(batch, [(0, -len(batch) % size), (0, 0), (0, 0), (0, 0)])
+        parts = [forward(part) for part in np.split(filled, len(filled) // size)]
         return [np.concatenate(output)[: len(batch)] for output in zip(*parts, strict=True)]
 
-    return padded
+    return {name: functools.partial(padded, forward) for name, forward in networks.items()}

@@ -3,20 +3,17 @@
 import functools
 import io
 import textwrap
-import warnings
 
 import cv2
 import numpy as np
-from highdicom.sc import SCImage
 from PIL import Image, ImageDraw, ImageFont
 from pydicom import uid
-from pydicom.dataset import Dataset
 
 from cxr_daemon.domain.findings import CATALOGUE, Finding
 from cxr_daemon.domain.records import Message, Report
 from cxr_daemon.domain.verdict import Picture
 from cxr_daemon.reporting import dicom, wording
-from cxr_daemon.reporting.encoding import Elements, elements, elements_of, encapsulated
+from cxr_daemon.reporting.encoding import elements, encapsulated
 
 WIDTH = 800
 _MARGIN = 18
@@ -25,6 +22,24 @@ _LINE = 3
 """JPEG keeps colour at half the resolution, so a thinner line would be pale."""
 _YELLOW = (255, 197, 61)
 _EVIDENCE_NOTE = "The line surrounds what raised the score most. It is not the edge of a lesion."
+_DESCRIPTION = dicom.description(
+    "secondary_capture", "OT", 9003, "Chest X-ray triage (machine-made, not for diagnosis)"
+) | elements(
+    ImageType=["DERIVED", "SECONDARY", "OTHER"],
+    ConversionType="DI",
+    PatientOrientation="",
+    Laterality="",
+    BurnedInAnnotation="YES",  # the source may have had a name in its pixels
+    SamplesPerPixel=3,
+    PhotometricInterpretation="YBR_FULL_422",
+    PlanarConfiguration=0,
+    BitsAllocated=8,
+    BitsStored=8,
+    HighBit=7,
+    PixelRepresentation=0,
+    LossyImageCompression="01",
+    LossyImageCompressionMethod="ISO_10918_1",
+)
 
 
 def build(report: Report, picture: Picture | None) -> Message:
@@ -39,30 +54,7 @@ def build(report: Report, picture: Picture | None) -> Message:
         ImageComments=wording.text(report),
     )
     content |= encapsulated(compressed.getvalue())
-    return dicom.finish(_template() | content, report, "secondary_capture", uid.JPEGBaseline8Bit)
-
-
-@functools.cache
-def _template() -> Elements:
-    with warnings.catch_warnings(action="ignore"):  # about the empty names, which `finish` fills
-        capture: Dataset = SCImage(
-            np.zeros((2, 2, 3), np.uint8),
-            "RGB",
-            8,
-            "PATIENT",
-            "2.25.1",
-            patient_orientation=("L", "F"),
-            series_description="Chest X-ray triage (machine-made, not for diagnosis)",
-            **dicom.common_arguments(9003),
-        )
-    return elements_of(capture) | elements(
-        PatientOrientation="",
-        Laterality="",
-        BurnedInAnnotation="YES",  # the source may have had a name in its pixels
-        PhotometricInterpretation="YBR_FULL_422",
-        LossyImageCompression="01",
-        LossyImageCompressionMethod="ISO_10918_1",
-    )
+    return dicom.finish(_DESCRIPTION | content, report, "secondary_capture", uid.JPEGBaseline8Bit)
 
 
 def compose(report: Report, picture: Picture | None) -> Image.Image:

@@ -3,10 +3,8 @@
 import functools
 import uuid
 from datetime import datetime
-from typing import Any
 
 from pydicom import uid
-from pydicom.dataset import Dataset
 
 from cxr_daemon import __version__
 from cxr_daemon.domain.findings import Region
@@ -36,29 +34,19 @@ def derived_uid(*parts: str) -> uid.UID:
     return uid.UID(f"2.25.{uuid.uuid5(_NAMESPACE, '/'.join(parts)).int}")
 
 
-def stand_in_image() -> Dataset:
-    """Make a clean source image for highdicom, which refuses many real headers. `finish` writes the real values."""
-    image = Dataset()
-    for keyword in FROM_HEADER:
-        setattr(image, keyword, "")
-    image.StudyInstanceUID, image.SeriesInstanceUID, image.SOPInstanceUID = "2.25.1", "2.25.2", "2.25.3"
-    image.SOPClassUID, image.Modality = uid.ComputedRadiographyImageStorage, "CR"
-    image.Rows = image.Columns = 1
-    return image
-
-
-def common_arguments(number: int) -> dict[str, Any]:
-    """Give the arguments that all of highdicom's constructors take."""
-    return {
-        "series_instance_uid": "2.25.4",
-        "series_number": number,
-        "sop_instance_uid": "2.25.5",
-        "instance_number": 1,
-        "manufacturer": PRODUCT,
-        "manufacturer_model_name": PRODUCT,
-        "software_versions": __version__,
-        "specific_character_set": CHARACTER_SET,
-    }
+def description(document: str, modality: str, series_number: int, series_description: str) -> Elements:
+    """Encode what every object of one kind says of itself."""
+    return elements(
+        SpecificCharacterSet=CHARACTER_SET,
+        SOPClassUID=SOP_CLASSES[document],
+        Modality=modality,
+        SeriesNumber=series_number,
+        SeriesDescription=series_description,
+        InstanceNumber=1,
+        Manufacturer=PRODUCT,
+        ManufacturerModelName=PRODUCT,
+        SoftwareVersions=__version__,
+    )
 
 
 def device_uid(model: str) -> uid.UID:

@@ -6,30 +6,18 @@ import textwrap
 from pydicom.dataset import Dataset
 from pydicom.multival import MultiValue
 
-from cxr_daemon import __version__
 from cxr_daemon.domain.findings import CATALOGUE, Finding
-from cxr_daemon.domain.records import PRODUCT, Header, Message, Report
-from cxr_daemon.protocols.conformance import SOP_CLASSES
+from cxr_daemon.domain.records import Header, Message, Report
 from cxr_daemon.reporting import dicom, wording
-from cxr_daemon.reporting.encoding import CHARACTER_SET, Elements, elements, elements_of
+from cxr_daemon.reporting.encoding import Elements, elements, elements_of
 
 _NOTICE_LAYER = "NOTICE"
 _YELLOW = [54000, 35200, 51800]
 """In DICOM's scaling of CIELab."""
 _SHUTTER = slice(0x00181600, 0x00181621)
-_DESCRIPTION = elements(
-    SpecificCharacterSet=CHARACTER_SET,
-    SOPClassUID=SOP_CLASSES["presentation_state"],
-    Modality="PR",
-    Laterality="",
-    Manufacturer=PRODUCT,
-    ManufacturerModelName=PRODUCT,
-    SoftwareVersions=__version__,
-    SeriesNumber=9004,
-    SeriesDescription="Chest X-ray triage outlines (machine-made, unverified)",
-    InstanceNumber=1,
-    ContentCreatorName="",
-)
+_DESCRIPTION = dicom.description(
+    "presentation_state", "PR", 9004, "Chest X-ray triage outlines (machine-made, unverified)"
+) | elements(Laterality="", ContentCreatorName="")
 _POLYLINE = elements(
     GraphicAnnotationUnits="PIXEL",
     GraphicDimensions=2,

@@ -2,7 +2,7 @@
 
 from cxr_daemon.domain.findings import CATALOGUE, Finding
 from cxr_daemon.domain.identity import OrderContext, Priority
-from cxr_daemon.domain.records import Header, Message, Report
+from cxr_daemon.domain.records import PRODUCT, Header, Message, Report
 from cxr_daemon.protocols.conformance import SOP_CLASSES
 from cxr_daemon.reporting import dicom, sr_templates, wording
 from cxr_daemon.reporting.encoding import Elements, elements
@@ -17,6 +17,20 @@ from cxr_daemon.reporting.sr_templates import (
 )
 
 _PRIORITIES = {Priority.STAT: "STAT", Priority.ASAP: "HIGH", Priority.ROUTINE: "ROUTINE"}
+_STATUS = elements(
+    CompletionFlag="COMPLETE",
+    VerificationFlag="UNVERIFIED",
+    PreliminaryFlag="PRELIMINARY",
+    ReferencedPerformedProcedureStepSequence=[],
+    PerformedProcedureCodeSequence=[],
+    CodingSchemeIdentificationSequence=[
+        elements(CodingSchemeDesignator=wording.LOCAL, CodingSchemeName=f"{PRODUCT} codes")
+    ],
+)
+_DESCRIPTIONS = {
+    name: _STATUS | dicom.description(name, "SR", series_number, "Chest X-ray triage (machine-made, unverified)")
+    for name, series_number in (("sr", 9001), ("basic_text_sr", 9002))
+}
 
 
 def measurement_report(report: Report) -> Message:
@@ -64,10 +78,10 @@ def _image_item(header: Header) -> Elements:
     return elements(ReferencedSOPSequence=[dicom.image_reference(header)])
 
 
-def _finished(document: Elements, report: Report, name: str) -> Message:
+def _finished(content: Elements, report: Report, name: str) -> Message:
     header = report.header
     evidence = _in_study(header.study_uid, header.series_uid, dicom.image_reference(header))
-    document = document | elements(CurrentRequestedProcedureEvidenceSequence=[evidence])
+    document = _DESCRIPTIONS[name] | content | elements(CurrentRequestedProcedureEvidenceSequence=[evidence])
     if header.context != OrderContext():
         document |= _order(header)
     if report.withdraws:

@@ -1,7 +1,6 @@
-"""The structure of each kind of SR, made once by highdicom and encoded, to be filled with one image's values."""
+"""The content tree of each kind of SR, made once by highdicom and encoded, to be filled with one image's values."""
 
 import functools
-import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -23,11 +22,12 @@ TRACKING_UID = Code("112040", "DCM", "Tracking Unique Identifier")
 SOURCE = Code("121112", "DCM", "Source of Measurement")
 IMAGE = "IMAGE"
 """Stands in for the name of a content item that refers to the image."""
+_STAND_IN = (uid.ComputedRadiographyImageStorage, "2.25.3")
 _NO_UNITS, _PERCENT = Code("1", "UCUM", "no units"), Code("%", "UCUM", "Percent")
 
 
 class Template:
-    """A content item with all that is under it. The document itself is the topmost item."""
+    """A content item with all that is under it."""
 
     def __init__(self, item: Dataset) -> None:
         self._name = IMAGE if item.ValueType == "IMAGE" else item.ConceptNameCodeSequence[0].value
@@ -48,6 +48,15 @@ class Template:
         return filled
 
 
+class _Outline(sr.ImageRegion):
+    """A region of the image. highdicom's own constructor loads 70 MB of tables to check the image's class."""
+
+    def __init__(self) -> None:
+        points = np.zeros((5, 2))
+        sr.ScoordContentItem.__init__(self, _coded(IMAGE_REGION), "POLYLINE", points, relationship_type="CONTAINS")
+        self.ContentSequence = [sr.SourceImageForRegion(*_STAND_IN)]
+
+
 def measured(code: Code, number: float) -> Elements:
     """Encode the value of a numeric content item."""
     return elements(MeasuredValueSequence=[_encoded_units(code) | elements(NumericValue=f"{number:.4g}")])
@@ -64,11 +73,11 @@ def measurement_report(model: str, state: Code, suspected: Code | None, numbers:
         algorithm_id=_algorithm(model),
         measurements=[_number(code) for code in numbers],
         qualitative_evaluations=[sr.QualitativeEvaluation(*map(_coded, pair)) for pair in statements.items()],
-        source_images=[sr.SourceImageForMeasurementGroup.from_source_image(dicom.stand_in_image())],
+        source_images=[sr.SourceImageForMeasurementGroup(*_STAND_IN)],
     )
     group[0].ContentSequence.append(sr.TextContentItem(_coded(COMMENT), "text", "CONTAINS"))
     content = sr.MeasurementReport(_observer(model), _coded(wording.CHEST_XRAY), imaging_measurements=[group])
-    return _template(sr.Comprehensive3DSR, content[0], 9001)
+    return Template(content[0])
 
 
 @functools.lru_cache(256)
@@ -78,10 +87,9 @@ def region_group(model: str, name: FindingName, side: Side | None, zone: Zone | 
     if zone:
         laterality = _coded(wording.SIDES[side]) if side else None
         sites = [sr.FindingSite(_coded(wording.ZONES[zone]), laterality)]
-    source = sr.SourceImageForRegion.from_source_image(dicom.stand_in_image())
     (group,) = sr.PlanarROIMeasurementsAndQualitativeEvaluations(
         tracking_identifier=sr.TrackingIdentifier(uid="2.25.6", identifier="Region"),
-        referenced_region=sr.ImageRegion("POLYLINE", np.zeros((5, 2)), source),
+        referenced_region=_Outline(),
         finding_type=_coded(CATALOGUE[name].code),
         finding_sites=sites,
         algorithm_id=_algorithm(model),
@@ -93,11 +101,8 @@ def region_group(model: str, name: FindingName, side: Side | None, zone: Zone | 
 @functools.lru_cache(8)
 def text_report(model: str) -> Template:
     """Make a report that is modelled on TID 2000, with nothing that a Basic Text SR may not hold."""
-    image = dicom.stand_in_image()
     text: Dataset = sr.TextContentItem(_coded(wording.FINDING), "text", "CONTAINS")
-    text.ContentSequence = [
-        sr.ImageContentItem(_coded(SOURCE), image.SOPClassUID, image.SOPInstanceUID, relationship_type="INFERRED FROM")
-    ]
+    text.ContentSequence = [sr.ImageContentItem(_coded(SOURCE), *_STAND_IN, relationship_type="INFERRED FROM")]
     section: Dataset = sr.ContainerContentItem(
         _coded(Code("59776-5", "LN", "Findings")), False, relationship_type="CONTAINS"
     )
@@ -108,24 +113,7 @@ def text_report(model: str) -> Template:
         *_observer(model),
         section,
     ]
-    return _template(sr.EnhancedSR, root, 9002, uid.BasicTextSRStorage)
-
-
-def _template(kind: type, root: Dataset, number: int, sop_class: uid.UID | None = None) -> Template:
-    with warnings.catch_warnings(action="ignore"):  # about the stand-in's empty names
-        document = kind(
-            evidence=[dicom.stand_in_image()],
-            content=root,
-            is_complete=True,
-            series_description="Chest X-ray triage (machine-made, unverified)",
-            **dicom.common_arguments(number),
-        )
-    scheme = Dataset()
-    scheme.CodingSchemeDesignator, scheme.CodingSchemeName = wording.LOCAL, f"{PRODUCT} codes"
-    document.CodingSchemeIdentificationSequence = [scheme]
-    if sop_class:
-        document.SOPClassUID = sop_class
-    return Template(document)
+    return Template(root)
 
 
 def _algorithm(model: str) -> sr.AlgorithmIdentification:

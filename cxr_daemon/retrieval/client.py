@@ -65,7 +65,7 @@ class Download(DataSetSink):
         super().__init__()
         self._limit_mb, self._trouble = scratch.max_object_mb, ""
         self._size = 0
-        self._file: BinaryIO | None = None
+        self._file: Any = None
         try:
             self._file = tempfile.TemporaryFile(buffering=1 << 20, dir=scratch.folder)  # noqa: SIM115 - see `discard`
         except OSError as error:
