@@ -2,7 +2,7 @@
 
 import os
 
-__version__ = "0.3.0"
+__version__ = "0.3.1"
 
 # These libraries report home unless told otherwise before they load.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -25,7 +25,12 @@ class Arrival(NamedTuple):
 
 
 def free_port() -> int:
-    with socket.create_server((HOST, 0)) as probe:
+    """Find a port for a server that is about to start.
+
+    A connection that has just closed keeps the system from handing the port to another program in the meantime.
+    """
+    with socket.create_server((HOST, 0)) as probe, socket.create_connection(probe.getsockname()):
+        probe.accept()[0].close()
         return probe.getsockname()[1]
 
 

@@ -132,7 +132,7 @@ def _gpu_engine(bundle: Bundle, runtime: Runtime) -> Engine:
 
 
 def _in_fixed_batches(networks: Mapping[str, Forward], size: int) -> dict[str, Forward]:
-    def padded(forward: Forward, batch: Array) -> list[Array]:
+    def padded(forward: Forward, batch: Array) -> Sequence[Array]:
         if len(batch) == size:
             return forward(batch)
         filled = np.pad(batch, [(0, -len(batch) % size), (0, 0), (0, 0), (0, 0)])
