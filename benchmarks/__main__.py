@@ -2,7 +2,7 @@ import argparse
 import json
 from pathlib import Path
 
-from benchmarks import archive, feed, interfaces, load, patches, pipelines, resources, scale
+from benchmarks import archive, feed, growth, interfaces, load, patches, pipelines, resources, scale
 from benchmarks.rig import Rig
 
 PARTS = {
@@ -23,6 +23,7 @@ PARTS = {
         interfaces.documents,
         archive.retrieval,
         feed.inbound_hl7,
+        growth.tenfold,
     )
 }
 
@@ -40,7 +41,7 @@ for name in arguments.parts or PARTS:
         results = PARTS[name](rig)
     print(
         name,
-        json.dumps(json.loads(json.dumps(results), parse_float=lambda text: round(float(text), 2)), indent=2),
+        json.dumps(json.loads(json.dumps(results), parse_float=lambda text: float(f"{float(text):.3g}")), indent=2),
         flush=True,
     )
     if name == "compare" and arguments.chart:

@@ -25,7 +25,7 @@ CAUGHT_UP = "SELECT count(*) FROM images WHERE purpose = 'catch_up' AND result_i
 
 
 @contextlib.contextmanager
-def _archive(rig, encoding, count):
+def archive_of(rig, encoding, count):
     """Yield an Orthanc that holds new studies, and a file of reports for them."""
     with rig.scratch() as folder, orthanc_archive(folder) as pacs:
         pacs.headers = []
@@ -55,7 +55,7 @@ def _live_latencies(rig, daemon, is_loaded):
 
 def beside_live(rig):
     """The archive shares the two cores, so its studies are small ones, and it is the number of them that counts."""
-    with _archive(rig, "small", BACKGROUND_STUDIES) as (pacs, reports), rig.scratch() as out:
+    with archive_of(rig, "small", BACKGROUND_STUDIES) as (pacs, reports), rig.scratch() as out:
         section = {"kind": "dicom", "host": "127.0.0.1", "port": pacs.port, "ae_title": "PACS"}
         with rig.daemon(archive=section | {"catch_up": False, "priors": False}) as daemon:
             found = {"idle": _live_latencies(rig, daemon, lambda: True)}
@@ -77,7 +77,7 @@ def beside_live(rig):
 def pilot(rig):
     """Seconds for studies of 15 MB. The floor is one getscu for them all, and then the bare networks."""
     engine, pixels = load_models(Model(), live_bundle(Model())).live.engine, np.zeros((1, SIDE, SIDE), np.uint8)
-    with _archive(rig, "uncompressed", PILOT_STUDIES) as (pacs, reports):
+    with archive_of(rig, "uncompressed", PILOT_STUDIES) as (pacs, reports):
 
         def ours(way, has_site):
             with rig.daemon(start=False, archive=pacs.sections[way]) as site, rig.scratch() as out:

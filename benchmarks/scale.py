@@ -8,7 +8,10 @@ from statistics import median
 import httpx
 import psutil
 
+from benchmarks.growth import add_reports
 from benchmarks.resources import cpu_seconds
+from cxr_daemon.admin.scheduler import JOBS
+from cxr_daemon.quality.live_labels import label_new_reports
 from cxr_daemon.store.opening import open_store
 from tests.support.needs import ROOT
 from tests.support.servers import Postgres
@@ -35,6 +38,18 @@ PAGES = [
     "/audit?user=reader7&action=opened",
     "/metrics",
     "/quality",
+    "/quality?weeks=52",
+    "/quality/validation",
+    "/api/studies",
+    "/api/studies/500000",
+]
+COMMANDS = [
+    ["status"],
+    ["find", "A0500000"],
+    ["withdraw", "A0500000"],
+    ["erase", "P500003", "--yes"],
+    ["thresholds", "show"],
+    ["validate"],
 ]
 
 
@@ -100,21 +115,34 @@ def _multiply(path):
         connection.execute("PRAGMA journal_mode=WAL")
 
 
+def _scheduled_jobs(config):
+    found = {}
+    with open_store(config) as (database, spool):
+        for name, (_, job) in JOBS.items():
+            start = time.monotonic()
+            job(database, spool, config)
+            found[f"job {name}, ms"] = 1000 * (time.monotonic() - start)
+    return found
+
+
 def million(rig):
     with rig.daemon() as empty, rig.daemon() as full:
         full.stop()
         (database := full.config.data_dir / "cxr-daemon.sqlite").unlink()
         _multiply(database)
         start = time.monotonic()
-        with open_store(full.config):
-            migration = time.monotonic() - start
+        with open_store(full.config) as (store, _):
+            jobs = {"copy and migration from format 0001, s": time.monotonic() - start}
+            add_reports(store)
+            label_new_reports(store, full.config)
+        jobs |= _scheduled_jobs(full.config)
         full.start()
         rounds = [[rig.latencies(daemon.port, "uncompressed", 10) for daemon in (empty, full)] for _ in range(4)]
         found = {
             f"latency, {name} store, ms": median(time for each in rounds for time in each[index])
             for index, name in enumerate(("empty", "full"))
         }
-        found["copy and migration from format 0001, s"] = migration
+        found |= jobs
         full.cli("user", "add", "ada", "--role", "admin", input="a long password\n")
         headers = {"Authorization": "Bearer " + full.cli("user", "token", "ada").stdout.strip()}
         with httpx.Client(
@@ -124,7 +152,7 @@ def million(rig):
                 found[f"GET {page}, ms"] = 1000 * median(
                     http.get(page).raise_for_status().elapsed.total_seconds() for _ in range(5)
                 )
-        for command in (["status"], ["find", "A0500000"]):
+        for command in COMMANDS:
             start = time.monotonic()
             full.cli(*command)
             found[f"cxr-daemon {command[0]}, ms"] = 1000 * (time.monotonic() - start)
@@ -132,7 +160,6 @@ def million(rig):
 
 
 def coordination(rig):
-
     with contextlib.closing(Postgres()) as postgres:
         server = psutil.Process(postgres.pid)
 
