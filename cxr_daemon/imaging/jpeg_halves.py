@@ -22,8 +22,8 @@ from cxr_daemon.imaging.jpeg_header import END_OF_IMAGE, LOSSLESS, NOISE, JpegHe
 
 Values = NDArray[Any]
 
-LEAST_PIXELS = 2_000_000
-"""A smaller picture gains too little."""
+PIXEL_COUNTS = range(2_000_000, 25_000_000)
+"""A smaller picture gains too little, and a larger one would need too much memory for its halves."""
 
 _OVERLAP = 16
 """The bytes that both halves decode, for each column. A code with its extra bits has from 1 to 32 bits."""
@@ -34,7 +34,7 @@ _PROOF = 6
 def decode_in_halves(data: bytes, header: JpegHeader, end: int) -> Values | None:
     """Return the picture if its scan holds exactly its pixels, and else None. `end` is where the end marker is."""
     rows, columns = header.shape
-    if not (header.process == LOSSLESS and header.has_usual_predictor and rows * columns >= LEAST_PIXELS):
+    if not (header.process == LOSSLESS and header.has_usual_predictor and rows * columns in PIXEL_COUNTS):
         return None
     if header.components != 1 or header.restarts is not None or 8 * (end - header.scan_offset) < rows * columns:
         return None

@@ -17,7 +17,8 @@ from cxr_daemon.inference.findings import Outputs, find_findings
 from cxr_daemon.inference.manifest import Network
 from cxr_daemon.inference.pixel_check import PixelCheck
 from cxr_daemon.inference.pixels import SIDE, Array, Prepared, prepare, prepare_part
-from cxr_daemon.inference.views import frame
+from cxr_daemon.inference.regions import Anatomy
+from cxr_daemon.inference.views import frame_around
 
 _LEAST_RANGE = 12
 _AMPLE_SIDE = 320
@@ -124,12 +125,12 @@ class Analyser:
         by_member = scoring.calibrated(scoring.log_odds(logits), manifest.calibration)
         score = float(1 - by_class[-1])
         threshold = self.threshold if context.threshold is None else context.threshold
+        anatomy = Anatomy(prepared.box, check.lungs, check.side_at_left(context.patient_orientation))
         outcome, label, activation = Outcome.NOT_FLAGGED, None, None
         if score >= threshold:
             outcome = Outcome.FLAGGED
             label = scoring.suspected_class(logits, by_class, manifest)
-            activation = self._activation(prepared, outputs)
-        side_at_left = check.side_at_left(context.patient_orientation)
+            activation = self._activation(anatomy, outputs)
         return Verdict(
             outcome,
             model=self.bundle.id,
@@ -140,12 +141,12 @@ class Analyser:
             member_scores=dict(zip((member.name for member in manifest.members), by_member.tolist(), strict=True)),
             activation=activation,
             features=describe(picture.shape, prepared, outputs["lungs"]),
-            findings=find_findings(manifest, outputs, outcome == Outcome.FLAGGED, prepared.box, side_at_left),
+            findings=find_findings(manifest, outputs, outcome == Outcome.FLAGGED, anatomy),
         )
 
-    def _activation(self, prepared: Prepared, outputs: Outputs) -> Picture:
+    def _activation(self, anatomy: Anatomy, outputs: Outputs) -> Picture:
         return activation_map(
-            (member, outputs[f"{member.name}/maps"], prepared.box.part(frame(member.view, outputs["lungs"])))
+            (member, outputs[f"{member.name}/maps"], anatomy.shown.part(frame_around(member.view, anatomy.lungs)))
             for member in self._manifest.members
         )
 

@@ -15,7 +15,8 @@ _SURE_OF_ORIENTATION = 0.95
 class PixelCheck:
     def __init__(self, logits: Array, lungs: Array) -> None:
         self._chances = dict(zip(CHECK_CLASSES, softmax(logits).tolist(), strict=False))
-        self._lungs = lungs
+        self.lungs = lung_box(lungs)
+        self._has_lungs = lungs.max() >= 0.5
         self._usual = self._chances.pop("frontal_chest")
         self._mirrored = self._chances.pop("mirrored", 0.0)
 
@@ -27,10 +28,9 @@ class PixelCheck:
 
     def small_chest(self) -> Box | None:
         """Give the box of a chest that fills little of the picture, as in a screenshot or on a wide field."""
-        lungs = lung_box(self._lungs)
-        if self._lungs.max() < 0.5 or lungs.width * lungs.height >= _SMALL_LUNGS:
+        if not self._has_lungs or self.lungs.width * self.lungs.height >= _SMALL_LUNGS:
             return None
-        return lungs.grown(_CHEST_AROUND_LUNGS)
+        return self.lungs.grown(_CHEST_AROUND_LUNGS)
 
     def side_at_left(self, patient_orientation: str) -> Side | None:
         """Say which of the patient's sides is at the picture's left, or None if that is in doubt.

@@ -18,12 +18,16 @@ _OCTAVES = ((0.0075, 5.25), (0.015, 6.75), (0.03, 9), (0.06, 12))
 
 def frame(view: View, lungs: Array) -> Box:
     """Give the part of the prepared pixels that a view shows. `lungs` is the pixel check's map, 0 to 1."""
+    return frame_around(view, lung_box(lungs))
+
+
+def frame_around(view: View, lungs: Box) -> Box:
+    """Do the same from the box around the lungs."""
     if view.crop == "whole":
         return WHOLE
     if view.crop == "centre":
         return _CENTRE
-    box = lung_box(lungs)
-    (left, width), (top, height) = _with_margin(box.left, box.width), _with_margin(box.top, box.height)
+    (left, width), (top, height) = _with_margin(lungs.left, lungs.width), _with_margin(lungs.top, lungs.height)
     return Box(left, top, width, height)
 
 

@@ -174,9 +174,11 @@ class Database:
             stop.wait(1)
 
     def close(self) -> None:
-        if self._writer:
-            self._writer.close()
-        self._writer = None
+        if self._turn.acquire(blocking=False):  # Otherwise a thread still writes, and keeps its connection.
+            if self._writer:
+                self._writer.close()
+            self._writer = None
+            self._turn.release()
         self.engine.dispose()
 
     @contextlib.contextmanager

@@ -14,7 +14,7 @@ from tests.support.images import chest_pixels
 
 @pytest.fixture(autouse=True)
 def _small_pictures_too(monkeypatch):
-    monkeypatch.setattr(jpeg_halves, "LEAST_PIXELS", 0)
+    monkeypatch.setattr(jpeg_halves, "PIXEL_COUNTS", range(25_000_000))
 
 
 def in_halves(data):
