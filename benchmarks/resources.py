@@ -54,16 +54,22 @@ def memory(rig):
                 path.unlink()
             if done in (200, 1000, 2000):
                 found[f"after {done} images, MB"] = megabytes(daemon)
-        daemon.stop()
-        daemon.configure(roles=["listen"])
-        daemon.start()
-        for _ in range(3):
-            rig.send(daemon.port, "uncompressed", rig.files("uncompressed", 100))
-        daemon.stop()
-        daemon.configure(roles=["listen", "analyse", "deliver", "web"])
-        daemon.start()
-        peak = 0
-        while daemon.sql("SELECT 1 FROM jobs LIMIT 1"):
-            peak = max(peak, megabytes(daemon))
-            time.sleep(0.2)
-    return found | {"peak with a backlog of 300, MB": peak}
+        found["peak with a backlog of 300, MB"] = _peak_with_backlog(rig, daemon, "uncompressed", 300)
+        found["peak with a backlog of 50 in lossless JPEG, MB"] = _peak_with_backlog(rig, daemon, "JPEG lossless", 50)
+    return found
+
+
+def _peak_with_backlog(rig, daemon, encoding, count):
+    daemon.stop()
+    daemon.configure(roles=["listen"])
+    daemon.start()
+    for _ in range(count // 50):
+        rig.send(daemon.port, encoding, rig.files(encoding, 50))
+    daemon.stop()
+    daemon.configure(roles=["listen", "analyse", "deliver", "web"])
+    daemon.start()
+    peak = 0
+    while daemon.sql("SELECT 1 FROM jobs LIMIT 1"):
+        peak = max(peak, megabytes(daemon))
+        time.sleep(0.05)
+    return peak
