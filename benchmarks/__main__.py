@@ -28,7 +28,7 @@ PARTS = {
 }
 
 parser = argparse.ArgumentParser(
-    description="Needs Debian's dcmtk, orthanc, orthanc-python and postgresql, and 8 GB of disk."
+    description="Needs Debian's dcmtk, orthanc with its two plugins and postgresql, and 12 GB of disk."
 )
 parser.add_argument("parts", nargs="*", help=f"some of: {', '.join(PARTS)} (default: all)")
 parser.add_argument("--chart", type=Path, help="draw `compare` into this PNG file")
