@@ -8,7 +8,7 @@ from pydicom.encaps import generate_frames
 
 
 def decompress(capture: Dataset) -> None:
-    """Change a document that is in JPEG to plain RGB. pydicom's own method takes ten times as long."""
+    """Change a document that is in JPEG to plain RGB. pydicom's own method takes three times as long."""
     if not capture.file_meta.TransferSyntaxUID.is_compressed:
         return
     (frame,) = generate_frames(capture.PixelData, number_of_frames=1)

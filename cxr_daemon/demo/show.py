@@ -155,14 +155,8 @@ def _show_messages(pacs: Pacs, ris: Ris) -> None:
     if pacs.arrivals:
         report = pydicom.dcmread(io.BytesIO(pacs.arrivals[0].payload))
         print(f"\nThe PACS's first object, a {report.SOPClassUID.name.removesuffix(' Storage')}, says:")
-        print(
-            textwrap.fill(
-                [item.value for item in report.iterall() if item.keyword == "TextValue"][-1],
-                110,
-                initial_indent="  ",
-                subsequent_indent="  ",
-            )
-        )
+        words = next(item.value for item in report.iterall() if item.keyword == "TextValue" and NOTICE in item.value)
+        print(textwrap.fill(words, 110, initial_indent="  ", subsequent_indent="  "))
     if ris.arrivals:
         print("\nThe RIS's first message:")
         print(textwrap.indent(ris.arrivals[0].payload.decode().replace("\r", "\n"), "  "), end="")

@@ -227,6 +227,7 @@ def test_the_demo(tmp_path):
     assert re.search(r"Chest, uncompressed +Flagged .* SR, ORU +\d+ ms", shown)
     assert re.search(r"Leg +Ignored", shown)
     assert re.search(r"OBR\|1\|P3001\|F4001\|.*\n.*S\^Stat", shown)
+    assert "SR, says:\n  FLAGGED: suspected lung opacity" in shown
     assert "with the frontal of 2004-03-01" in shown
     (tmp_path / "notes.txt").write_text("not an image")
     Image.fromarray((chest_pixels() >> 4).astype("u1")).save(tmp_path / "own.png")
