@@ -7,12 +7,15 @@ from enum import StrEnum
 from typing import Self
 
 
+def without_accents(text: str) -> str:
+    return "".join(char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char))
+
+
 def words(text: str) -> list[str]:
     """Split a text into words without case or accents, for matching."""
     if text.isascii():
         return re.findall(r"[a-z0-9]+", text.lower())
-    plain = "".join(char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char))
-    return re.findall(r"[^\W_]+", plain.casefold())
+    return re.findall(r"[^\W_]+", without_accents(text).casefold())
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Text as HL7 v2 data. hl7apy leaves some delimiters and all control characters as they are, so this is ours."""
 
-import unicodedata
+from cxr_daemon.domain.identity import without_accents
 
 CODECS = {
     "UNICODE UTF-8": "utf-8",
@@ -54,7 +54,7 @@ def _without_lost_accents(text: str, charset: str) -> str:
     """Replace each letter that the character set lacks by its base letter, if the set has that."""
     letters = []
     for char in text:
-        base = "".join(part for part in unicodedata.normalize("NFKD", char) if not unicodedata.combining(part))
+        base = without_accents(char)
         if not _fits(char, charset) and _fits(base, charset):
             letters.append(base)
         else:

@@ -150,7 +150,7 @@ def _resource(kind: str, name: str, code: Code, report: Report, destination: Fhi
             "display": header.patient_name.replace("^", " ").strip() or "Unnamed",
         },
         "encounter": _encounter(header.context),
-        "effectiveDateTime": day and f"{day[:4]}-{day[4:6]}-{day[6:]}",
+        "effectiveDateTime": wording.iso_date(day),
         "issued": report.created.isoformat(timespec="seconds"),
     }
 

@@ -140,10 +140,9 @@ def comparison(verdict: Verdict, prior: Prior | None) -> str:
     """Say in a sentence which of a flag's findings are new since the previous frontal. It is empty without one."""
     if prior is None or verdict.outcome != Outcome.FLAGGED:
         return ""
-    day = prior.study_date
     changes = [_change(finding, prior) for finding in verdict.flagged_findings]
     told = "; ".join(changes) or "the flag names no finding to compare"
-    return f"Compared by machine with the frontal of {day[:4]}-{day[4:6]}-{day[6:]}: {told}."
+    return f"Compared by machine with the frontal of {iso_date(prior.study_date)}: {told}."
 
 
 def summary(verdict: Verdict) -> tuple[str, str, str]:
@@ -194,6 +193,13 @@ def _change(finding: Finding, prior: Prior) -> str:
     if sides := prior.new_sides(finding):
         return f"{change} on the {' and '.join(sorted(sides))}"
     return change
+
+
+def iso_date(digits: str) -> str:
+    """Write a DICOM date with hyphens. An empty one stays empty."""
+    if not digits:
+        return ""
+    return f"{digits[:4]}-{digits[4:6]}-{digits[6:]}"
 
 
 def _listed(names: list[str]) -> str:

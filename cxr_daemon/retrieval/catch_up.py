@@ -4,7 +4,6 @@ Each study that has been compared leaves a note, so that the archive is asked ab
 The notes hold digests of the UIDs.
 """
 
-import hashlib
 import threading
 import time
 from dataclasses import asdict, dataclass, field
@@ -61,7 +60,7 @@ def catch_up(fetcher: Fetcher, since: datetime, stop: threading.Event, look_agai
     studies, is_complete = fetcher.archive.studies_since(since)
     found = Round(len(studies), is_complete=is_complete)
     for study in filter(fetcher.archive.may_have_radiographs, reversed(studies)):
-        key = _digest(study.header.study_uid)
+        key = facts.digest(study.header.study_uid)
         note = _Note(**facts.get(fetcher.database, _NOTES, key) or {"first_seen": time.time()})
         if not (look_again or _is_due(study, note)) or erasures.was_erased(fetcher.database, study.header.study_uid):
             continue
@@ -91,7 +90,7 @@ def _compare(fetcher: Fetcher, study: ArchivedStudy, note: _Note, found: Round) 
         listed, failure = [], error
     known = images.known_uids(fetcher.database, [each.sop_instance_uid for each in listed if each.sop_instance_uid])
     for each in listed:
-        digest = _digest(each.sop_instance_uid or each.series_uid)
+        digest = facts.digest(each.sop_instance_uid or each.series_uid)
         if digest in note.seen:
             continue
         try:
@@ -107,7 +106,3 @@ def _compare(fetcher: Fetcher, study: ArchivedStudy, note: _Note, found: Round) 
     found.failed_studies += 1
     found.last_error = str(failure)
     log.warning("study_not_fetched", reason=str(failure))
-
-
-def _digest(uid: str) -> str:
-    return hashlib.sha256(uid.encode()).hexdigest()[:24]

@@ -14,10 +14,8 @@ from cxr_daemon.domain.identity import PatientDetails
 from cxr_daemon.domain.search import is_match, readings, terms
 from cxr_daemon.domain.verdict import Outcome
 from cxr_daemon.store import search, serialising, unscored
-from cxr_daemon.store.database import Database, unindexed
+from cxr_daemon.store.database import Database, in_chunks, unindexed
 from cxr_daemon.store.schema import audit, audit_subjects, former_identities, former_terms, images, orders, studies
-
-_AT_ONCE = 500
 
 
 @dataclass(frozen=True)
@@ -181,7 +179,4 @@ def _identities_of_studies(database: Database, study_ids: Collection[int]) -> di
 
 
 def _rows(database: Database, query: sa.Select[Any], column: sa.Column[int], numbers: Collection[int]) -> list[Any]:
-    ordered, rows = sorted(numbers), []
-    for start in range(0, len(ordered), _AT_ONCE):
-        rows += database.rows(query.where(column.in_(ordered[start : start + _AT_ONCE])))
-    return rows
+    return [row for some in in_chunks(sorted(numbers)) for row in database.rows(query.where(column.in_(some)))]

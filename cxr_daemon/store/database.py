@@ -19,6 +19,7 @@ from cxr_daemon.store.wakeup import Wakeup
 
 LOCK_TIMEOUT = 5
 LEAST_SQLITE = (3, 34)
+_MOST_IN_A_LIST = 500
 
 _POSTGRES_OPTIONS = {
     "connect_timeout": 5,
@@ -247,6 +248,12 @@ def lock(transaction: Transaction, name: str, shared: bool = False) -> None:
 def unindexed(column: sa.ColumnElement[str]) -> sa.ColumnElement[str]:
     """Wrap a text column so that the planner cannot prefer its index to a more selective one."""
     return column.concat(sa.literal_column("''"))
+
+
+def in_chunks(values: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    """Yield a list in parts that are short enough for an IN condition."""
+    for start in range(0, len(values), _MOST_IN_A_LIST):
+        yield values[start : start + _MOST_IN_A_LIST]
 
 
 def insert(transaction: Transaction, statement: sa.Insert, values: dict[str, Any]) -> int:

@@ -3,8 +3,6 @@
 Only a digest of each study's UID is kept, and only for longer than catch-up can reach back.
 """
 
-import hashlib
-
 import sqlalchemy as sa
 
 from cxr_daemon.store import facts
@@ -18,16 +16,12 @@ _KEPT = 35 * 86400
 def remember(database: Database, chosen: sa.ColumnElement[bool]) -> None:
     """Note the studies of the chosen images, which are about to be erased."""
     for row in database.rows(sa.select(images.c.study_uid).where(chosen).distinct()):
-        facts.put(database, _KIND, _digest(row.study_uid), True)
+        facts.put(database, _KIND, facts.digest(row.study_uid), True)
 
 
 def was_erased(database: Database, study_uid: str) -> bool:
-    return bool(facts.get(database, _KIND, _digest(study_uid)))
+    return bool(facts.get(database, _KIND, facts.digest(study_uid)))
 
 
 def expire(database: Database) -> None:
     facts.expire(database, _KIND, _KEPT)
-
-
-def _digest(study_uid: str) -> str:
-    return hashlib.sha256(study_uid.encode()).hexdigest()[:24]

@@ -1,5 +1,6 @@
 """Small things that all hosts share: values by kind and subject, and whose turn a scheduled job is."""
 
+import hashlib
 from typing import Any
 
 import sqlalchemy as sa
@@ -18,6 +19,11 @@ def take_turn(database: Database, job: str, interval: float) -> bool:
             return False
         upsert(transaction, schedule, {"name": job, "due_at": NOW + interval})
     return True
+
+
+def digest(uid: str) -> str:
+    """Shorten a UID to a form that can be kept after its patient is erased."""
+    return hashlib.sha256(uid.encode()).hexdigest()[:24]
 
 
 def put(database: Database, kind: str, subject: str, value: Any) -> None:

@@ -10,7 +10,7 @@ from cxr_daemon.domain.orders import Image, Purpose
 from cxr_daemon.domain.records import Header, Withdrawal
 from cxr_daemon.domain.verdict import Outcome, Verdict
 from cxr_daemon.store import patients, results, serialising
-from cxr_daemon.store.database import NOW, Database, Transaction, insert
+from cxr_daemon.store.database import NOW, Database, Transaction, in_chunks, insert
 from cxr_daemon.store.schema import former_identities, images, orders, studies
 from cxr_daemon.store.serialising import INDEXED_LENGTH
 
@@ -25,7 +25,6 @@ _OF_ORDER = _ALL.join(studies, studies.c.id == images.c.study_id).where(studies.
 _ADD = images.insert().values(received_at=NOW)
 _UPDATE = images.update().where(images.c.id == sa.bindparam("image"))
 _DELETE = images.delete().where(images.c.id == sa.bindparam("image"))
-_AT_ONCE = 500
 
 
 def get(database: Database, image_id: int) -> Image | None:
@@ -81,8 +80,8 @@ def of_patient_id(database: Database, patient_id: str) -> list[Image]:
 def known_uids(database: Database, sop_instance_uids: Sequence[str]) -> set[str]:
     """Return those of the UIDs that have arrived, whatever became of them."""
     query, known = sa.select(images.c.sop_instance_uid), set[str]()
-    for start in range(0, len(sop_instance_uids), _AT_ONCE):
-        some = query.where(images.c.sop_instance_uid.in_(sop_instance_uids[start : start + _AT_ONCE]))
+    for uids in in_chunks(sop_instance_uids):
+        some = query.where(images.c.sop_instance_uid.in_(uids))
         known.update(row.sop_instance_uid for row in database.rows(some))
     return known
 
@@ -100,8 +99,8 @@ def filed_with_uids(connection: sa.Connection, sop_instance_uids: Sequence[str])
     """Return the ids of the images under these UIDs that are in a study."""
     query = sa.select(images.c.id, images.c.study_id)
     found = []
-    for start in range(0, len(sop_instance_uids), _AT_ONCE):
-        some = query.where(images.c.sop_instance_uid.in_(sop_instance_uids[start : start + _AT_ONCE]))
+    for uids in in_chunks(sop_instance_uids):
+        some = query.where(images.c.sop_instance_uid.in_(uids))
         found += [row.id for row in connection.execute(some) if row.study_id]
     return found
 

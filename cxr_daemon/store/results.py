@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from cxr_daemon.domain.findings import Finding
 from cxr_daemon.domain.verdict import Verdict
 from cxr_daemon.store import serialising
-from cxr_daemon.store.database import NOW, Database, Transaction, insert, upsert
+from cxr_daemon.store.database import NOW, Database, Transaction, in_chunks, insert, upsert
 from cxr_daemon.store.schema import candidate_results, findings, images, results
 
 _IDS = sa.bindparam("ids", expanding=True, type_=sa.BigInteger)
@@ -21,7 +21,6 @@ _MAKE_STANDING = (
     .where(images.c.id == sa.bindparam("image"))
     .values(analysed_at=sa.func.coalesce(images.c.analysed_at, NOW))
 )
-_AT_ONCE = 500
 
 
 def add(transaction: Transaction, image_id: int, verdict: Verdict, standing: bool = True) -> int:
@@ -38,9 +37,9 @@ def add(transaction: Transaction, image_id: int, verdict: Verdict, standing: boo
 
 def verdicts(connection: sa.Connection, result_ids: Collection[int]) -> dict[int, Verdict]:
     """Load results, by their ids."""
-    loaded, ids = {}, list(result_ids)
-    for start in range(0, len(ids), _AT_ONCE):
-        some = {"ids": ids[start : start + _AT_ONCE]}
+    loaded = {}
+    for ids in in_chunks(list(result_ids)):
+        some = {"ids": ids}
         found: defaultdict[int, list[Finding]] = defaultdict(list)
         for row in connection.execute(_FINDINGS, some):
             found[row.result_id].append(serialising.load_finding(row))

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from typing import Annotated, Any, Literal
-from urllib.parse import urlencode
 
 from fastapi import APIRouter, HTTPException, Query, Response
 from pydantic import BeforeValidator, Field
@@ -53,9 +52,6 @@ class Question(Parameters):
     since: Day = Field(None, description="The first day, in the server's zone.")
     until: Day = Field(None, description="The last day.")
     before: Before = Field(None, description="The last id of the previous page.")
-
-    def query(self, **changes: object) -> str:
-        return urlencode({name: value for name, value in (self.model_dump() | changes).items() if value})
 
 
 class Concerned(Schema):

@@ -63,12 +63,6 @@ def _clock(time: datetime | None, pattern: str = "%Y-%m-%d %H:%M") -> str:
     return time.astimezone().strftime(pattern)
 
 
-def _day(digits: str) -> str:
-    if not digits:
-        return ""
-    return f"{digits[:4]}-{digits[4:6]}-{digits[6:]}"
-
-
 def _hour(digits: str) -> str:
     """Write a DICOM time as hours and minutes."""
     if not digits:
@@ -118,7 +112,7 @@ _environment.filters |= {
     "person": person,
     "age": _age,
     "clock": _clock,
-    "day": _day,
+    "day": wording.iso_date,
     "hour": _hour,
     "years": _years,
     "share": _share,

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlencode
 
 from fastapi import Body, Path
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
@@ -47,6 +48,10 @@ class Schema(BaseModel):
 
 class Parameters(BaseModel):
     """What a request says. FastAPI warns of such a model if it is built late, as a Schema is."""
+
+    def query(self, **changes: object) -> str:
+        """Write the values that are set as a query string, with some of them changed."""
+        return urlencode({name: value for name, value in (self.model_dump() | changes).items() if value})
 
 
 class Order(Schema):

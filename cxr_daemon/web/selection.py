@@ -35,9 +35,6 @@ class Selection(Parameters):
         except ValidationError:
             return cls()
 
-    def query(self, **changes: object) -> str:
-        return urlencode({name: value for name, value in (self.model_dump() | changes).items() if value})
-
     def address(self, **changes: object) -> str:
         """Return the address of this list, or of one that differs in some values."""
         return f"/?{self.query(**changes)}".removesuffix("?")

@@ -1,7 +1,6 @@
 """The images that got no score, as JSON and as a page."""
 
 from typing import Annotated, Literal
-from urllib.parse import urlencode
 
 from fastapi import APIRouter, Query, Response
 from pydantic import Field
@@ -23,7 +22,7 @@ class Wanted(Parameters):
     before: Before = Field(None, description="The last id of the previous page.")
 
     def address(self, **changes: object) -> str:
-        return "/unscored?" + urlencode({name: value for name, value in (self.model_dump() | changes).items() if value})
+        return f"/unscored?{self.query(**changes)}"
 
 
 @router.get("/api/images")

@@ -4,13 +4,13 @@ import difflib
 import functools
 import re
 import tomllib
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from cxr_daemon.domain.identity import without_accents
 from cxr_daemon.errors import ConfigError
 
 ENGLISH = Path(__file__).with_name("english.toml")
@@ -123,7 +123,7 @@ class Finder:
 def _plain(text: str) -> str:
     if text.isascii():
         return text.lower()
-    return "".join(char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char)).casefold()
+    return without_accents(text).casefold()
 
 
 def _read(path: Path) -> dict[str, object]:
